@@ -1,0 +1,40 @@
+"""Rotated object detection in JAX and Flax."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rotdet import analysis, geometry, losses
+    from rotdet.data.reading import read_dataset
+    from rotdet.errors import InputError
+    from rotdet.inference.detector import Detector
+    from rotdet.training.config import load_config
+    from rotdet.training.run import train
+
+__all__ = [
+    "Detector",
+    "InputError",
+    "analysis",
+    "geometry",
+    "load_config",
+    "losses",
+    "read_dataset",
+    "train",
+]
+
+_HOMES = {
+    "Detector": "rotdet.inference.detector",
+    "InputError": "rotdet.errors",
+    "load_config": "rotdet.training.config",
+    "read_dataset": "rotdet.data.reading",
+    "train": "rotdet.training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that light commands load neither JAX nor Flax.
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"rotdet.{name}")
+    raise AttributeError(f"module 'rotdet' has no attribute {name!r}")

@@ -1,0 +1,70 @@
+"""Plots of a run's progress and of its precision and recall."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from rotdet.evaluation.protocols import Report
+
+
+class Plot(Figure):
+    """A figure that needs no pyplot or screen, and shows itself in a notebook."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height), layout="constrained")
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib will neither typeset as maths nor hide from a legend."""
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def plot_training(rows: Sequence[Mapping[str, Any]]) -> Plot:
+    """Losses and validation scores by step, from the rows of metrics.jsonl."""
+    figure = Plot(10, 3.8)
+    left, right = figure.subplots(1, 2, sharex=True)
+    steps = [row for row in rows if "loss" in row]
+    for key in ("loss", "class_loss", "box_loss"):
+        left.plot([row["step"] for row in steps], [row[key] for row in steps], label=key.replace("_", " "))
+    scored = [row for row in rows if "validation" in row]
+    for key in scored[-1]["validation"]:
+        values = [100 * row["validation"][key] for row in scored]
+        right.plot([row["step"] for row in scored], values, "o-", label=key)
+    left.set(title="Training loss", xlabel="step", ylim=(0, None))
+    right.set(title="Validation", xlabel="step", ylabel="percent", ylim=(0, 102))
+    for axes in (left, right):
+        axes.legend()
+        axes.grid(alpha=0.3)
+    return figure
+
+
+def plot_precision_recall(report: Report) -> Plot:
+    """Each class's curve at IoU 0.5 and 0.75."""
+    figure = Plot(12, 4.8)
+    colours = matplotlib.colormaps["tab10" if len(report.curves) <= 10 else "tab20"]
+    for axes, key in zip(figure.subplots(1, 2), ("50", "75"), strict=True):
+        for index, (name, curves) in enumerate(report.curves.items()):
+            curve = curves[key]
+            recall, precision = curve.recall[curve.hits], curve.envelope[curve.hits]
+            label = f"{literal(name)} {100 * report.classes[name][key]:.1f}"
+            axes.step(
+                np.r_[0, recall, recall[-1:]],
+                np.r_[precision[:1].sum(), precision, 0 * recall[-1:]],
+                color=colours(index % colours.N),
+                label=label,
+            )
+        title = f"IoU 0.{key}: {100 * report.scores[key]:.1f} ({report.protocol} protocol)"
+        axes.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+        axes.grid(alpha=0.3)
+        if len(report.curves) <= 20:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    return figure

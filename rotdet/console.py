@@ -1,0 +1,55 @@
+"""Messages and progress, on standard error."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+_SECONDS_BETWEEN_LINES = 15
+
+T = TypeVar("T")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields `update(fraction, detail)`: a bar on a terminal, occasional plain lines elsewhere."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        texts = [TextColumn(text, markup=False) for text in ("{task.fields[title]}", "{task.description}")]
+        columns = texts[0], BarColumn(20), TaskProgressColumn(), texts[1]
+        console = Console(stderr=True, soft_wrap=True)
+        with Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:
+            task = bar.add_task("", total=1, title=title)
+            yield lambda done, detail: bar.update(task, completed=done, description=detail)
+        return
+    last = time.monotonic()
+
+    def update(done: float, detail: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            say(f"{title} {done:4.0%}  {detail}")
+
+    yield update
+
+
+def tracked(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+    """`items`, with progress shown as they are used."""
+    start = time.monotonic()
+    with progress(title) as update:
+        for done, item in enumerate(items, 1):
+            yield item
+            left = (time.monotonic() - start) * (total - done) / done
+            update(done / total, f"{done} of {total}, {duration(left)} left")

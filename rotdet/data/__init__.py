@@ -1,0 +1,1 @@
+"""Labels and images, from users' files to training batches."""

@@ -1,0 +1,145 @@
+"""The tfds builder that stores any data set for Grain."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+
+from rotdet import console
+from rotdet.data.images import open_image
+from rotdet.data.pixels import Levels, read_window
+from rotdet.data.records import Sample
+from rotdet.data.tiling import Sizing, Tile, cut_objects, plan_tiles
+
+
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """These data sets are not in tfds's public bucket, and asking it stalls offline."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """How images are stored: scaled by `sizing` if there is one, in tiles of at most `side`."""
+
+    sizing: Sizing | None = None
+    levels: Levels = dataclasses.field(default_factory=Levels)
+    side: int = 8192  # A record must stay under 2 GB.
+    overlap: float = 1024
+
+    def pieces(self, sample: Sample) -> Iterator[tuple[Tile, dict[str, np.ndarray]]]:
+        """Each tile of a sample, with the objects in it."""
+        assert sample.size is not None
+        scale = self.sizing.scale_for(sample.size) if self.sizing else 1.0
+        tiles = plan_tiles(sample.size, scale, self.side, self.overlap)
+        for tile in tiles:
+            corners = (sample.corners - tile.window[:2]) * tile.scale
+            seen, ignore = np.ones(len(corners), bool), sample.ignore
+            if len(tiles) > 1:
+                seen, corners, ignore = cut_objects(corners, ignore, tile.size)
+            yield tile, {"corners": corners, "labels": sample.labels[seen], "ignore": ignore}
+
+    def most_objects(self, samples: Sequence[Sample]) -> int:
+        """Room for the objects of any piece, rounded up so that similar runs compile alike."""
+        most = max(len(found["labels"]) for s in samples for _, found in self.pieces(s))
+        return max(32, 1 << (most - 1).bit_length())
+
+
+class RotatedObjects(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """Images with quadrilaterals, stored without loss in ArrayRecord files."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(
+        self,
+        *,
+        classes: Sequence[str] = (),
+        samples: Sequence[Sample] = (),
+        storage: Storage | None = None,
+        **arguments: Any,
+    ) -> None:
+        self.classes, self.samples, self.storage = list(classes), samples, storage or Storage()
+        super().__init__(**{"file_format": "array_record", **arguments})
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        def tensor(dtype: type, *shape: int | None) -> tfds.features.Tensor:
+            return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes")
+
+        features = {
+            "name": tfds.features.Text(),
+            "window": tensor(np.int64, 4),
+            "image": tensor(np.uint8, None, None, 3),
+            "corners": tensor(np.float64, None, 4, 2),
+            "labels": tensor(np.int64, None),
+            "ignore": tensor(np.bool_, None),
+        }
+        return _LocalInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict(features),
+            metadata=tfds.core.MetadataDict(classes=self.classes),
+            disable_shuffling=True,
+        )
+
+    def download_and_prepare(self, *, download_config: Any = None, **arguments: Any) -> None:
+        config = (download_config or tfds.download.DownloadConfig()).replace(try_download_gcs=False)
+        tfds.disable_progress_bar()
+        # tfds announces a download on standard output, though there is none.
+        with contextlib.redirect_stdout(io.StringIO()):
+            super().download_and_prepare(download_config=config, **arguments)
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        return {"train": self._generate_examples(self.samples)}
+
+    def _generate_examples(self, samples: Sequence[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
+        key = 0
+        for sample in console.tracked(samples, len(samples), "Preparing"):
+            assert sample.image is not None
+            with open_image(sample.image, self.storage.levels.bands, sample.apply_exif) as raster:
+                levels = self.storage.levels.for_image(raster)
+                for tile, objects in self.storage.pieces(sample):
+                    image = read_window(raster, levels, tile.window, tile.size)
+                    place = {"name": sample.name, "window": np.array(tile.window)}
+                    yield key, {**place, "image": image, **objects}
+                    key += 1
+
+
+def training_storage(sizing: Sizing, levels: Levels, crop_size: int) -> Storage:
+    """Tiles with room to place a crop, but small enough to decode for each one."""
+    side = max(sizing.image_size, 512, math.ceil(1.25 * crop_size))
+    return Storage(sizing, levels, side, min(sizing.object_size, side / 3))
+
+
+def fingerprint(samples: Sequence[Sample], timestamps: bool = True) -> str:
+    """Changes with any label, and with the file size or timestamps of any image."""
+    digest = hashlib.sha256()
+    for sample in samples:
+        assert sample.image is not None
+        status = sample.image.stat()
+        times = (status.st_mtime_ns, status.st_ctime_ns) * timestamps
+        digest.update(repr((sample.name, sample.apply_exif, status.st_size, times)).encode())
+        for array in (sample.corners, sample.labels, sample.ignore):
+            digest.update(array.tobytes())
+    return digest.hexdigest()[:24]
+
+
+def prepare(samples: Sequence[Sample], storage: Storage, origin: Path, cache: Path) -> Any:
+    """The samples as a tfds data source, built on first use and keyed by what it was made from."""
+    settings = json.dumps(dataclasses.asdict(storage)) + fingerprint(samples)
+    family = cache / hashlib.sha256(bytes(origin.resolve())).hexdigest()[:24]
+    folder = family / hashlib.sha256(settings.encode()).hexdigest()[:24]
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(family / "lock"):
+        for unfinished in folder.glob("*/incomplete.*"):
+            shutil.rmtree(unfinished)
+        builder = RotatedObjects(samples=samples, storage=storage, data_dir=folder)
+        builder.download_and_prepare()
+    return builder.as_data_source(split="train")

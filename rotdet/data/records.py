@@ -1,0 +1,143 @@
+"""The records that every label format is read into."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from rotdet.errors import InputError, unknown
+
+
+class Problem(NamedTuple):
+    """Something wrong or odd in a data set. A `fatal` one stops every command but `inspect`."""
+
+    file: Path
+    line: int | None
+    message: str
+    fatal: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.message}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample:
+    """One image and its objects, as labelled: quadrilaterals in pixels, clockwise on screen."""
+
+    name: str
+    corners: Float[np.ndarray, "objects 4 2"]
+    labels: Int[np.ndarray, " objects"]
+    ignore: Bool[np.ndarray, " objects"]  # Difficult, crowd or don't-care.
+    label_file: Path
+    image: Path | None = None
+    size: tuple[int, int] | None = None  # Width and height.
+    apply_exif: bool = True
+    texts: Sequence[str] = ()  # Transcriptions, where the format has them.
+    normalised: bool = False  # Corners are still fractions, for want of an image to size them by.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    path: Path
+    format: str
+    protocol: str  # How this format is usually scored.
+    classes: tuple[str, ...]
+    splits: dict[str, list[Sample]]  # Each sample is in exactly one.
+    lists: dict[str, list[Sample]]  # Unions and subsets of the splits, such as "trainval".
+    problems: list[Problem]
+
+    def split(self, name: str) -> list[Sample]:
+        known = self.lists | self.splits
+        if name not in known:
+            raise InputError(f"{self.path}: {unknown('split', name, known)}")
+        return known[name]
+
+    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+        """The same data numbered by `classes`, which must name every labelled class."""
+        numbers = {name.casefold(): number for number, name in enumerate(classes)}
+        table = np.array([numbers.get(name.casefold(), -1) for name in self.classes], int)
+        renumbered = {}
+        for sample in (sample for samples in self.splits.values() for sample in samples):
+            labels = table[sample.labels]
+            if (labels < 0).any():
+                stranger = self.classes[sample.labels[np.argmin(labels)]]
+                raise InputError(
+                    f"{sample.label_file}: the class {stranger!r} is not one of "
+                    f"{', '.join(classes)}. Correct the label, or use labels with these classes."
+                )
+            renumbered[sample] = dataclasses.replace(sample, labels=labels)
+        splits, lists = (
+            {name: [renumbered[sample] for sample in samples] for name, samples in group.items()}
+            for group in (self.splits, self.lists)
+        )
+        return dataclasses.replace(self, classes=tuple(classes), splits=splits, lists=lists)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one image, best first, in that image's pixels."""
+
+    corners: Float[np.ndarray, "found 4 2"]
+    scores: Float[np.ndarray, " found"]
+    labels: Int[np.ndarray, " found"]
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
+        return Detections(self.corners[rows], self.scores[rows], self.labels[rows], self.classes)
+
+    @property
+    def boxes(self) -> Float[np.ndarray, "found 5"]:
+        """le90 boxes; for quadrilaterals, the smallest that enclose them."""
+        from rotdet.geometry import from_points
+
+        return from_points(self.corners)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+
+def unique_names(paths: Sequence[Path]) -> list[str]:
+    """File stems; those that repeat get their folders in front, and failing that their suffix."""
+    names = [path.stem for path in paths]
+    counts = Counter(name.casefold() for name in names)
+    repeated = [i for i, name in enumerate(names) if counts[name.casefold()] > 1]
+    shared = set.intersection(*(set(paths[i].parent.parts) for i in repeated)) if repeated else ()
+    for i in repeated:
+        folders = [part for part in paths[i].parent.parts if part not in shared]
+        names[i] = "_".join([*folders, paths[i].stem])
+    taken: set[str] = set()
+    counts = Counter(name.casefold() for name in names)
+    for i, name in enumerate(names):
+        if counts[name.casefold()] > 1:
+            while names[i].casefold() in counts.keys() | taken:
+                names[i] += "_" + paths[i].suffix.lstrip(".")
+            taken.add(names[i].casefold())
+    return names
+
+
+def require_images(samples: Sequence[Sample], where: Path) -> tuple[list[Sample], list[Sample]]:
+    """The samples that have an image, and those that do not."""
+    found = [sample for sample in samples if sample.image]
+    if not found:
+        raise InputError(
+            f"{where}: none of the {len(samples)} labels has an image. Looked in every folder "
+            f"below it for names such as {samples[0].name}.jpg, .png, .bmp or .tif."
+        )
+    return found, [sample for sample in samples if not sample.image]
+
+
+def require_pixels(samples: Sequence[Sample]) -> None:
+    for sample in samples:
+        if sample.normalised and len(sample.labels):
+            raise InputError(
+                f"{sample.label_file}: its corners are fractions of an image that is missing. "
+                "Add the image, or remove the label file."
+            )

@@ -1,0 +1,1 @@
+"""Detectors: anchors, assignment, box regression and decoding, all inside the compiled step."""

@@ -1,0 +1,41 @@
+"""Anchor boxes."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+
+@dataclasses.dataclass(frozen=True)
+class Anchors:
+    """The anchors of one cell. With no `angles` (degrees) they are horizontal."""
+
+    size: float = 4.0  # In strides.
+    scales: int = 3  # Sizes per octave.
+    ratios: tuple[float, ...] = (0.5, 1.0, 2.0)
+    angles: tuple[float, ...] = ()
+
+    @property
+    def per_cell(self) -> int:
+        return self.scales * len(self.ratios) * max(1, len(self.angles))
+
+    def boxes(
+        self, levels: Sequence[int], grids: Sequence[tuple[int, ...]]
+    ) -> Float[np.ndarray, "anchors 5"]:
+        """Every anchor of maps with `grids` of (rows, columns), in the order of `DenseHead`."""
+        sizes = self.size * 2 ** (np.arange(self.scales) / self.scales)
+        cell = np.array(
+            [
+                (0, 0, size * math.sqrt(ratio), size / math.sqrt(ratio), math.radians(angle))
+                for size, ratio, angle in itertools.product(sizes, self.ratios, self.angles or (0,))
+            ]
+        )
+        boxes = []
+        for level, grid in zip(levels, grids, strict=True):
+            centres = np.zeros((*grid, 1, 5))
+            centres[..., 0, 1], centres[..., 0, 0] = np.indices(grid) + 0.5
+            boxes.append(((centres + cell) * ([2**level] * 4 + [1])).reshape(-1, 5))
+        return np.concatenate(boxes).astype(np.float32)

@@ -1,0 +1,73 @@
+"""Builds a detector from the "model" and "loss" settings of a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from rotdet.detectors.anchors import Anchors
+from rotdet.detectors.regression import Regression, make_regression
+from rotdet.detectors.retinanet import RetinaNet
+from rotdet.errors import InputError, unknown
+from rotdet.models.fpn import FPN
+from rotdet.models.resnet import BACKBONES, ResNet
+
+DETECTORS = {"retinanet": RetinaNet}
+
+_PAPERS_HEAD = {
+    "width": 256,
+    "tower_depth": 4,
+    "anchor_size": 4.0,
+    "anchor_ratios": (1, 1 / 2, 2, 1 / 3, 3, 1 / 5, 5),
+}
+# The papers' head would cost three times as much as ResNet-18.
+_LIGHT_HEAD = {"width": 64, "tower_depth": 2, "anchor_size": 2.0, "anchor_ratios": (1, 1 / 2, 2)}
+
+
+def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
+    """`model` with each unset value chosen to suit its backbone."""
+    if model["name"] not in DETECTORS:
+        raise unknown("model.name", model["name"], DETECTORS)
+    if model["backbone"] not in BACKBONES:
+        raise unknown("model.backbone", model["backbone"], BACKBONES)
+    architecture = BACKBONES[model["backbone"]]
+    weights = model["weights"] or ("imagenet" if architecture.hub_name else "none")
+    if weights == "imagenet" and not architecture.hub_name:
+        raise InputError(f"{model['backbone']} has no ImageNet weights. Set model.weights=none.")
+    chosen = {
+        **(_PAPERS_HEAD if architecture.bottleneck else _LIGHT_HEAD),
+        "weights": weights,
+        "frozen_norms": weights != "none",
+        "frozen_stages": 2 if weights != "none" else 0,
+    }
+    if model["anchor_angles"]:
+        chosen["anchor_ratios"] = (1, 1 / 3, 3)
+    return {key: chosen.get(key) if value is None else value for key, value in model.items()}
+
+
+def build_regression(loss: Mapping[str, Any]) -> Regression:
+    options = {key: value for key, value in loss.items() if value is not None}
+    name, function = options.pop("name"), options.pop("function", None)
+    if isinstance(function, str):
+        # A saved run holds only the name of a user's loss; decoding needs nothing more.
+        return make_regression("iou")
+    return make_regression(function or name, **options)
+
+
+def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: int) -> nn.Module:
+    """A module that maps (images, train) to its list of `Stage`s."""
+    dtype = model["dtype"] or ("float32" if jax.default_backend() == "cpu" else "bfloat16")
+    return DETECTORS[model["name"]](
+        backbone=ResNet(BACKBONES[model["backbone"]], model["frozen_norms"], dtype),
+        neck=FPN(model["width"], tuple(range(model["min_level"], model["max_level"] + 1))),
+        anchors=Anchors(
+            model["anchor_size"],
+            model["anchor_scales"],
+            tuple(model["anchor_ratios"]),
+            tuple(model["anchor_angles"]),
+        ),
+        regression=build_regression(loss),
+        classes=classes,
+        tower_depth=model["tower_depth"],
+    )

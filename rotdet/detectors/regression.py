@@ -1,0 +1,203 @@
+"""Box regression: the numbers a head emits for an anchor, how they decode, and their loss."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rotdet import geometry, losses
+from rotdet.errors import InputError, unknown
+from rotdet.losses import angle_codes
+from rotdet.losses.common import BETA, unpack
+from rotdet.losses.parameters import centre_and_sides
+from rotdet.losses.quads import from_leftmost
+
+_MAX_LOG_RATIO = 4.135  # ln(1000 / 16)
+
+BoxLoss = Callable[[Array, Array], Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """All that a detector knows about boxes. Shapes are boxes or, if `quads`, corners."""
+
+    size: int
+    encode: Callable[[Array, Array], Array]  # (shapes, anchors) -> outputs
+    decode: Callable[[Array, Array], Array]  # (outputs, anchors) -> shapes
+    loss: Callable[[Array, Array, Array], Array]  # (outputs, anchors, target shapes) -> values
+    weight: float
+    quads: bool = False
+
+
+def encode_deltas(boxes: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]) -> Array:
+    cx, cy, w, h, theta = unpack(boxes)
+    xa, ya, wa, ha, theta_a = unpack(anchors)
+    deltas = [(cx - xa) / wa, (cy - ya) / ha, jnp.log(w / wa), jnp.log(h / ha), theta - theta_a]
+    return jnp.stack(deltas, axis=-1)
+
+
+def decode_deltas(deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]) -> Array:
+    tx, ty, tw, th, turn = jnp.unstack(deltas.astype(anchors.dtype), axis=-1)
+    xa, ya, wa, ha, theta_a = unpack(anchors)
+    tw, th = (jnp.clip(ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO) for ratio in (tw, th))
+    boxes = [xa + wa * tx, ya + ha * ty, wa * jnp.exp(tw), ha * jnp.exp(th), theta_a + turn]
+    return jnp.stack(boxes, axis=-1)
+
+
+def _with_anchor(loss: Callable[..., Array], options: dict[str, Any]) -> Callable[..., Array]:
+    """`loss` as a function of (prediction, target, anchor), whether it needs an anchor or not."""
+    if "anchor" in inspect.signature(loss).parameters:
+        return lambda prediction, target, anchor: loss(prediction, target, anchor=anchor, **options)
+    return lambda prediction, target, _: loss(prediction, target, **options)
+
+
+def on_boxes(
+    loss: Callable[..., Array], weight: float, convention: str | None = None, **options: Any
+) -> Regression:
+    """Five deltas. Anchors and targets are first written in `convention`, if the loss has one."""
+    compare = _with_anchor(loss, options)
+    if convention not in (None, "oc", "le90", "le135", "le180"):
+        raise unknown("loss.convention", str(convention), ["oc", "le90", "le135", "le180"])
+
+    def written(boxes: Array) -> Array:
+        return boxes if convention is None else geometry.to_convention(boxes, convention)
+
+    def decode(outputs: Array, anchors: Array) -> Array:
+        return decode_deltas(outputs, written(anchors))
+
+    return Regression(
+        5,
+        lambda boxes, anchors: encode_deltas(written(boxes), written(anchors)),
+        decode,
+        lambda outputs, anchors, t: compare(decode(outputs, anchors), written(t), written(anchors)),
+        weight,
+    )
+
+
+def on_corners(loss: Callable[..., Array], weight: float, **options: Any) -> Regression:
+    """Eight offsets from the anchor's centre, in units of its sides."""
+    compare = _with_anchor(loss, options)
+
+    def encode(quads: Array, anchors: Array) -> Array:
+        offsets = (from_leftmost(quads) - anchors[..., None, :2]) / anchors[..., None, 2:4]
+        return offsets.reshape(*offsets.shape[:-2], 8)
+
+    def corners(outputs: Array, anchors: Array) -> Array:
+        offsets = outputs.reshape(*outputs.shape[:-1], 4, 2)
+        return anchors[..., None, :2] + offsets * anchors[..., None, 2:4]
+
+    return Regression(
+        8,
+        encode,
+        lambda outputs, anchors: geometry.order_corners(corners(outputs, anchors)),
+        lambda outputs, anchors, t: compare(corners(outputs, anchors), from_leftmost(t), anchors),
+        weight,
+        quads=True,
+    )
+
+
+def _with_coded_angle(
+    size: int, labels: Callable[..., Array], angle: Callable[..., Array], angle_loss: BoxLoss
+) -> Regression:
+    """Four le90 deltas, then `size` logits for the angle."""
+
+    def encode(boxes: Array, anchors: Array) -> Array:
+        deltas = encode_deltas(geometry.to_le90(boxes), geometry.to_le90(anchors))
+        # The logits of a network that is all but sure of the label.
+        share = 0.02 + 0.96 * labels(boxes, size)
+        return jnp.concatenate([deltas[..., :4], jnp.log(share / (1 - share))], axis=-1)
+
+    def decode(outputs: Array, anchors: Array) -> Array:
+        boxes = decode_deltas(outputs[..., :5], geometry.to_le90(anchors))
+        theta = angle(outputs[..., 4:]).astype(boxes.dtype)
+        return jnp.concatenate([boxes[..., :4], theta[..., None]], axis=-1)
+
+    def loss(outputs: Array, anchors: Array, target: Array) -> Array:
+        boxes = decode(outputs, anchors), geometry.to_le90(target), geometry.to_le90(anchors)
+        return centre_and_sides(*boxes, BETA) + angle_loss(outputs[..., 4:], target)
+
+    return Regression(4 + size, encode, decode, loss, 1.0)
+
+
+def _csl(
+    bins: int = 18, window: str = "gaussian", radius: float = 1.0, angle_weight: float = 2.0
+) -> Regression:
+    return _with_coded_angle(
+        bins,
+        functools.partial(angle_codes.csl_labels, window=window, radius=radius),
+        angle_codes.csl_angle,
+        lambda logits, t: angle_weight * losses.csl(logits, t, window=window, radius=radius),
+    )
+
+
+def _dcl(
+    bins: int = 256, code: str = "binary", angle_aware: bool = False, angle_weight: float = 0.5
+) -> Regression:
+    if bins < 2 or bins & (bins - 1):
+        raise InputError(f"loss.bins is {bins}; DCL needs a power of two, such as 256.")
+    return _with_coded_angle(
+        bins.bit_length() - 1,
+        functools.partial(angle_codes.dcl_labels, code=code),
+        functools.partial(angle_codes.dcl_angle, code=code),
+        lambda logits, t: angle_weight * losses.dcl(logits, t, code=code, angle_aware=angle_aware),
+    )
+
+
+REGRESSIONS: dict[str, functools.partial[Regression]] = {
+    "smooth_l1": functools.partial(on_boxes, losses.smooth_l1, 1.0, convention="oc"),
+    "iou_smooth_l1": functools.partial(on_boxes, losses.iou_smooth_l1, 1.0, convention="oc"),
+    "modulated": functools.partial(on_boxes, losses.modulated, 1.0, "oc"),
+    "smooth_l1_quad": functools.partial(on_corners, losses.smooth_l1_quad, 1.0),
+    "modulated_quad": functools.partial(on_corners, losses.modulated_quad, 1.0),
+    "ril": functools.partial(on_corners, losses.ril, 0.01),
+    "csl": functools.partial(_csl),
+    "dcl": functools.partial(_dcl),
+    "gwd": functools.partial(on_boxes, losses.gwd, 2.0),
+    "kld": functools.partial(on_boxes, losses.kld, 5.5),
+    "probiou": functools.partial(on_boxes, losses.probiou, 2.0),
+    "kfiou": functools.partial(on_boxes, losses.kfiou, 5.0),
+    "iou": functools.partial(on_boxes, losses.iou, 2.0),
+}
+_BLIND_TO_SQUARES = ("gwd", "kld", "probiou", "kfiou")
+
+
+def _option_names(maker: functools.partial[Regression]) -> list[str]:
+    if not maker.args:
+        return list(inspect.signature(maker.func).parameters)
+    parameters = inspect.signature(maker.args[0]).parameters.values()
+    return [*maker.keywords, *(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)]
+
+
+def make_regression(
+    loss: str | BoxLoss, weight: float | None = None, square_weight: float = 0.0, **options: Any
+) -> Regression:
+    """The regression for a loss's name, or for any function of (prediction, target) boxes.
+
+    `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it.
+    """
+    if callable(loss):
+        maker = functools.partial(on_boxes, loss, 1.0)
+    elif loss in REGRESSIONS:
+        maker = REGRESSIONS[loss]
+    else:
+        raise unknown("loss.name", loss, REGRESSIONS)
+    accepted = _option_names(maker)
+    for option in options.keys() - accepted:
+        takes = ", ".join(accepted) or "no options"
+        name = getattr(loss, "__name__", loss)
+        raise InputError(f"loss.{option} does not apply to {name}, which takes {takes}.")
+    regression = maker(**options)
+    if weight is not None:
+        regression = dataclasses.replace(regression, weight=weight)
+    if not square_weight or loss not in _BLIND_TO_SQUARES:
+        return regression
+
+    def with_squares(outputs: Array, anchors: Array, target: Array) -> Array:
+        turn = losses.square_angle(regression.decode(outputs, anchors), target)
+        return regression.loss(outputs, anchors, target) + square_weight * turn
+
+    return dataclasses.replace(regression, loss=with_squares)

@@ -1,0 +1,82 @@
+"""One stage of a detector: its predictions for a set of anchors, their loss and their decoding."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from rotdet import geometry, losses
+from rotdet.detectors.assignment import IGNORED, assign
+from rotdet.detectors.regression import Regression
+
+# "image" (batch, height, width, 3), and padded to a fixed number of objects: "corners",
+# "boxes", "labels", "present" and "ignore".
+Batch = Mapping[str, Array]
+
+
+class Candidates(NamedTuple):
+    """Detections padded to a fixed number, best first."""
+
+    shapes: Float[Array, "batch n 5"] | Float[Array, "batch n 4 2"]
+    scores: Float[Array, "batch n"]
+    labels: Int[Array, "batch n"]
+    kept: Bool[Array, "batch n"]
+
+
+class Stage(NamedTuple):
+    logits: Float[Array, "batch anchors classes"]
+    outputs: Float[Array, "batch anchors size"]
+    anchors: Float[Array, "batch anchors 5"]
+    regression: Regression
+    horizontal: bool  # Match anchors with the upright boxes around the objects.
+    positive: float = 0.5
+    negative: float = 0.4
+
+    def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
+        rule = functools.partial(
+            assign, horizontal=self.horizontal, positive=self.positive, negative=self.negative
+        )
+        per_image = self.anchors, batch["boxes"], batch["present"], batch["ignore"]
+        return jax.vmap(rule)(*per_image)
+
+    def box_losses(self, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
+        """The weighted box loss of each anchor; 0 unless it has an object."""
+        quads = self.regression.quads
+        targets = _take(batch["corners" if quads else "boxes"], jnp.maximum(match, 0))
+        # Other anchors get a harmless pair first: masking afterwards would leave NaN gradients.
+        stand_in = geometry.to_corners(self.anchors) if quads else self.anchors
+        positive = match >= 0
+        targets = jnp.where(jnp.expand_dims(positive, range(2, targets.ndim)), targets, stand_in)
+        outputs = jnp.where(positive[..., None], self.outputs, 0)
+        values = self.regression.loss(outputs, self.anchors, targets)
+        return jnp.where(positive, self.regression.weight * values, 0)
+
+    def loss_sums(self, batch: Batch) -> dict[str, Array]:
+        """The class and box losses summed over anchors, and the count to divide them by."""
+        match = self.match(batch)
+        labels = jnp.where(match >= 0, _take(batch["labels"], jnp.maximum(match, 0)), -1)
+        focal = losses.focal(self.logits, jax.nn.one_hot(labels, self.logits.shape[-1]))
+        return {
+            "class": jnp.sum(focal * (match != IGNORED)[..., None]),
+            "box": self.box_losses(batch, match).sum(),
+            "positives": jnp.sum(match >= 0),
+        }
+
+    def detect(self, limit: int, min_score: Array | float, nms_iou: float) -> Candidates:
+        """The `limit` best pairs of anchor and class, decoded, with the mask that NMS keeps."""
+        count, _, classes = self.logits.shape
+        flat = self.logits.reshape(count, -1)
+        logits, best = jax.lax.top_k(flat, min(limit, flat.shape[1]))
+        slots, labels, scores = best // classes, best % classes, jax.nn.sigmoid(logits)
+        shapes = self.regression.decode(_take(self.outputs, slots), _take(self.anchors, slots))
+        suppress = jax.vmap(geometry.nms, in_axes=(0, 0, None, 0, 0))
+        kept = suppress(shapes, scores, nms_iou, labels, scores >= min_score)
+        return Candidates(shapes, scores, labels, kept)
+
+
+def _take(values: Array, indices: Array) -> Array:
+    """Each image's rows of `values` at that image's `indices`."""
+    return jax.vmap(lambda rows, index: rows[index])(values, indices)

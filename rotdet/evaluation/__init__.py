@@ -1,0 +1,1 @@
+"""Scores of detections against the labelled polygons, in float64."""

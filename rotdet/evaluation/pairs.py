@@ -1,0 +1,79 @@
+"""Flattens a split's objects and detections, and finds the pairs that may match."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rotdet import geometry
+from rotdet.data.records import Detections, Sample
+from rotdet.geometry.neighbours import measure_pairs, touching_pairs
+
+
+@dataclasses.dataclass(frozen=True)
+class Shapes:
+    """The quadrilaterals of all images, in the order of their files."""
+
+    corners: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray  # Equal for shapes of one image and class.
+    scores: np.ndarray  # Of detections.
+    ignore: np.ndarray  # Of targets.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray) -> "Shapes":
+        return Shapes(*(column[rows] for column in vars(self).values()))
+
+
+def flatten(images: Sequence[Sample] | Sequence[Detections], classes: int) -> Shapes:
+    labels = np.concatenate([image.labels for image in images]).astype(int)
+    owner = np.repeat(np.arange(len(images)), [len(image.labels) for image in images])
+    scores = [image.scores for image in images if isinstance(image, Detections)]
+    ignore = [image.ignore for image in images if isinstance(image, Sample)]
+    return Shapes(
+        np.concatenate([image.corners for image in images]).astype(np.float64),
+        labels,
+        owner * classes + labels,
+        np.concatenate(scores) if scores else np.zeros(len(labels)),
+        np.concatenate(ignore) if ignore else np.zeros(len(labels), bool),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """Indices of detections and targets, with a measure of each pair."""
+
+    found: np.ndarray
+    target: np.ndarray
+    value: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Pairs":
+        return Pairs(self.found[rows], self.target[rows], self.value[rows])
+
+    def ordered_by(self, *keys: np.ndarray) -> "Pairs":
+        return self[np.lexsort(keys[::-1])]
+
+
+def neighbouring(
+    found: Shapes,
+    targets: Shapes,
+    measure: Callable[[np.ndarray, np.ndarray], np.ndarray] = geometry.quad_iou,
+) -> Pairs:
+    """`measure` of each detection and target of one group whose bounds overlap."""
+    extents = geometry.bounds(found.corners), geometry.bounds(targets.corners)
+    i, j = touching_pairs(*extents, found.groups, targets.groups)
+    # Whole-pixel labels often overlap by exactly a threshold; rounding must not pick the side.
+    return Pairs(i, j, measure_pairs(measure, found.corners, targets.corners, i, j).round(12))
+
+
+def first_come(pairs: Pairs) -> Pairs:
+    """One-to-one matches: each pair in turn, if both its members are still free."""
+    used_found, used_targets, chosen = set(), set(), []
+    for index, (found, target) in enumerate(zip(pairs.found.tolist(), pairs.target.tolist(), strict=True)):
+        if found not in used_found and target not in used_targets:
+            used_found.add(found)
+            used_targets.add(target)
+            chosen.append(index)
+    return pairs[np.array(chosen, int)]

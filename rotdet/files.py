@@ -1,0 +1,38 @@
+"""Where rotdet keeps files, and how it names and writes them."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from rotdet.errors import InputError
+
+
+def cache_folder() -> Path:
+    """`$ROTDET_CACHE`, or `rotdet` in the user's cache folder. Safe to delete."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("ROTDET_CACHE") or Path(user_cache) / "rotdet")
+
+
+def escape_name(text: str) -> str:
+    """`text` as one file name on any system. `urllib.parse.unquote` undoes it."""
+    return re.sub(r'[\x00-\x1f<>:"/\\|?*%]|^\.', lambda found: f"%{ord(found[0]):02X}", text)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is complete."""
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def make_output_folder(folder: Path) -> None:
+    """Creates `folder`, refusing one whose files could be overwritten or mixed with new ones."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty. Name a new folder, or empty it.")
+    folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,146 @@
+"""A trained model, ready to run."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from rotdet.compilation import use_compilation_cache
+from rotdet.data.images import open_image
+from rotdet.data.pixels import read_window
+from rotdet.data.records import Detections, Sample
+from rotdet.detectors.assembly import build_detector
+from rotdet.detectors.stage import Candidates
+from rotdet.errors import InputError
+from rotdet.inference import views
+from rotdet.workdir import Run, Workdir
+
+ImageLike = str | os.PathLike[str] | np.ndarray | Sample
+
+SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
+_UNTUNED_MIN_SCORE = 0.3
+_PIXELS_PER_CANDIDATE = 128
+
+T = TypeVar("T")
+
+
+class _Job(NamedTuple):
+    """A view to run, and its place among the views of its image."""
+
+    view: views.View
+    pixels: np.ndarray
+    number: int
+    total: int
+
+
+def _read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """`items`, each made on another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            coming = pool.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = pool.submit(next, items, None)
+                yield item
+        finally:
+            # GDAL's settings belong to the thread that opened the file.
+            pool.submit(getattr(items, "close", lambda: None))
+
+
+class Detector:
+    """Finds objects in images. `Detector.load(workdir)(image)` gives `Detections`."""
+
+    def __init__(
+        self, run: Run, variables: Mapping[str, Any], min_score: float | None = None
+    ) -> None:
+        self.run = run
+        self.variables = variables
+        self.classes = tuple(run.classes)
+        self.min_score = _UNTUNED_MIN_SCORE if min_score is None else min_score
+        self.network = build_detector(run.config["model"], run.config["loss"], len(run.classes))
+        self._nms_iou = run.config["model"]["nms_iou"]
+        self._compiled = jax.jit(self.candidates)
+
+    @classmethod
+    def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
+        """The latest model of a training run. It needs neither the data nor a download."""
+        use_compilation_cache()
+        files = Workdir(workdir)
+        run, weights = files.read_run(), files.read_weights()
+        return cls(run, jax.device_put(weights.variables), weights.min_score)
+
+    def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Candidates:
+        """The pure function from a batch of RGB bytes to detections, NMS included."""
+        stages: Any = self.network.apply(unflatten_dict(variables, sep="/"), images)
+        limit = max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
+        return stages[-1].detect(limit, min_score, self._nms_iou)
+
+    def __call__(self, image: ImageLike, **options: Any) -> Detections:
+        """Detections in a path, or an RGB array of (height, width, 3). See `stream` for options."""
+        (found,) = self.stream([image], **options)
+        return found
+
+    def stream(
+        self,
+        images: Iterable[ImageLike],
+        *,
+        min_score: float | None = None,
+        scales: Sequence[float] = (1.0,),
+        flip: bool = False,
+        bands: Sequence[int] = (),
+        on_progress: Callable[[float], None] | None = None,
+    ) -> Iterator[Detections]:
+        """Detections in each image, reading ahead while the network runs. Large ones are tiled.
+
+        `min_score` defaults to the cut-off chosen on validation data. `scales` (relative to the
+        training scale) and `flip` add test-time views. `on_progress` gets the images done so far.
+        """
+        if not scales or not all(0 < scale <= 8 for scale in scales):
+            raise InputError(f"Scales must be above 0 and at most 8; got {list(scales)}.")
+        cut_off = np.float32(self.min_score if min_score is None else min_score)
+        jobs = _read_ahead(self._jobs(images, scales, flip, bands))
+        sightings, done = [], 0
+        for job, shapes, scores, labels in self._run(jobs, cut_off):
+            sightings.append(views.to_image(job.view, shapes, scores, labels))
+            if on_progress:
+                on_progress(done + job.number / job.total)
+            if job.number == job.total:
+                found = views.merge(sightings, self._nms_iou, quads=shapes.ndim == 3)
+                yield Detections(found.corners, found.scores, found.labels, self.classes)
+                sightings, done = [], done + 1
+
+    def _jobs(
+        self, images: Iterable[ImageLike], scales: Sequence[float], flip: bool, bands: Sequence[int]
+    ) -> Iterator[_Job]:
+        saved = self.run.levels
+        if bands and list(bands) != list(saved.bands):
+            saved = dataclasses.replace(saved, bands=bands, low=(), high=())
+        for image in images:
+            source: Any = (image.image, image.apply_exif) if isinstance(image, Sample) else (image, True)
+            with open_image(source[0], saved.bands, source[1]) as raster:
+                levels = saved.for_image(raster)
+                read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
+                planned = list(views.plan_views(self.run.sizing, raster.size, scales, flip))
+                for number, view in enumerate(planned, 1):
+                    pixels = read(view.tile.window, view.tile.size)
+                    height, width, _ = pixels.shape
+                    padded = np.zeros((*views.padded_shape(self.run.sizing, view.tile.size), 3), np.uint8)
+                    padded[:height, :width] = pixels[:, ::-1] if view.mirrored else pixels
+                    yield _Job(view, padded, number, len(planned))
+
+    def _run(self, jobs: Iterator[_Job], min_score: np.float32) -> Iterator[tuple[Any, ...]]:
+        """Each job with the shapes, scores and labels that NMS kept."""
+        size = 1 if jax.default_backend() == "cpu" else 8
+        for shape, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
+            while group := list(itertools.islice(alike, size)):
+                images = np.zeros((size if len(group) > 1 else 1, *shape), np.uint8)
+                images[: len(group)] = [job.pixels for job in group]
+                found = jax.device_get(self._compiled(self.variables, images, min_score))
+                for job, shapes, scores, labels, kept in zip(group, *found, strict=False):
+                    yield job, shapes[kept], scores[kept], labels[kept]

@@ -1,0 +1,83 @@
+"""The tiles, scales and flips in which an image is shown to the network, and their merging."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rotdet import geometry
+from rotdet.data.tiling import Sizing, Tile, plan_tiles
+
+_TILE_SIDE = 1024
+_COARSEST_STRIDE = 32
+_BORDER = 3  # Pixels. A box this near a tile's inner border has probably been cut by it.
+
+
+class View(NamedTuple):
+    tile: Tile
+    mirrored: bool
+    slack: float  # How far outside its core, in the image's pixels, a tile still reports objects.
+
+
+class Sighting(NamedTuple):
+    """One view's detections, in the image's pixels."""
+
+    corners: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    cut: np.ndarray
+
+
+def _sides(sizing: Sizing) -> list[int]:
+    """The few sizes that views are padded to, so that mixed images share compilations."""
+    sides = [-(-sizing.image_size // _COARSEST_STRIDE) * _COARSEST_STRIDE]
+    largest = max(_TILE_SIDE, sides[0])
+    while sides[-1] < largest:
+        sides.append(min(2 * sides[-1], largest))
+    return sides
+
+
+def padded_shape(sizing: Sizing, size: tuple[int, int]) -> tuple[int, int]:
+    width, height = (next(side for side in _sides(sizing) if side >= length) for length in size)
+    return height, width
+
+
+def plan_views(
+    sizing: Sizing, size: tuple[int, int], scales: Sequence[float], flip: bool
+) -> Iterator[View]:
+    side = _sides(sizing)[-1]
+    for zoom in scales:
+        scale = sizing.scale_for(size) * zoom
+        # An object no wider than the overlap lies whole in the tile whose core holds its centre.
+        overlap = float(np.clip(sizing.object_size * zoom + 32, 64, side / 2))
+        for tile in plan_tiles(size, scale, side, overlap):
+            for mirrored in (False, True)[: 1 + flip]:
+                yield View(tile, mirrored, 8 / scale)
+
+
+def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Sighting:
+    """Maps a view's boxes or corners back, keeping those centred on its own part of the image."""
+    tile, shapes = view.tile, shapes.astype(np.float64)
+    corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
+    if view.mirrored:
+        corners = (corners * [-1, 1] + [tile.size[0], 0])[:, [1, 0, 3, 2]]
+    extent, centre = geometry.bounds(corners), corners.mean(axis=1)
+    gaps = np.hstack([extent[:, :2], tile.size - extent[:, 2:]])
+    cut = ((gaps < _BORDER) & np.isfinite(tile.core)).any(axis=1)
+    keep = ((centre > -_BORDER) & (centre < np.add(tile.size, _BORDER))).all(axis=1)
+    corners, centre = corners / tile.scale + tile.window[:2], centre / tile.scale + tile.window[:2]
+    # Cores overlap a little, or two tiles could each leave an object on the seam to the other.
+    low, high = np.subtract(tile.core[:2], view.slack), np.add(tile.core[2:], view.slack)
+    keep &= ((centre >= low) & (centre <= high)).all(axis=1)
+    return Sighting(corners[keep], scores[keep].astype(np.float64), labels[keep], cut[keep])
+
+
+def merge(sightings: Sequence[Sighting], nms_iou: float, quads: bool) -> Sighting:
+    """One image's detections, best first. A cut box yields to a whole one of similar score."""
+    if len(sightings) == 1:
+        return sightings[0]
+    corners, scores, labels, cut = map(np.concatenate, zip(*sightings, strict=True))
+    shapes = corners if quads else geometry.from_points(corners)
+    kept = np.flatnonzero(geometry.scene_nms(shapes, scores * np.where(cut, 0.5, 1), nms_iou, labels))
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+    return Sighting(corners[kept], scores[kept], labels[kept], cut[kept])

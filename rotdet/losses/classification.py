@@ -1,0 +1,23 @@
+"""Class losses."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rotdet.losses.common import floats
+
+
+def focal(
+    logits: Float[Array, "*batch"],
+    labels: Float[Array, "*batch"],
+    *,
+    alpha: float | None = 0.25,
+    gamma: float = 2,
+) -> Float[Array, "*batch"]:
+    """The focal loss of each logit (arXiv:1708.02002). Labels may be soft."""
+    logits = floats(logits)
+    score = jax.nn.sigmoid(logits)
+    cross_entropy = jnp.logaddexp(logits, 0) - logits * labels
+    miss = labels * (1 - score) + (1 - labels) * score
+    balance = 1 if alpha is None else labels * alpha + (1 - labels) * (1 - alpha)
+    return balance * miss**gamma * cross_entropy

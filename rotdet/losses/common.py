@@ -1,0 +1,56 @@
+"""Pieces that several losses share."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rotdet.arrays import as_floats, columns
+from rotdet.errors import unknown
+
+MIN_SIDE = 1e-3  # Shorter sides count as this long, so values and gradients stay finite.
+BETA = 1 / 9
+
+T = TypeVar("T")
+
+
+def floats(values: ArrayLike) -> Array:
+    """A JAX array of float32 or better."""
+    return as_floats(jnp.asarray(values))[1]
+
+
+def unpack(boxes: ArrayLike) -> tuple[Array, ...]:
+    """cx, cy, w, h and theta, with the sides floored."""
+    cx, cy, w, h, theta = columns(floats(boxes), 5)
+    return cx, cy, jnp.maximum(w, MIN_SIDE), jnp.maximum(h, MIN_SIDE), theta
+
+
+def offset_units(anchor: ArrayLike | None, target_area: Array) -> tuple[Array, Array]:
+    """The lengths that x and y offsets are divided by: an anchor's sides, or the target's size."""
+    if anchor is not None:
+        _, _, w, h, _ = unpack(anchor)
+        return w, h
+    size = jnp.sqrt(jnp.maximum(target_area, MIN_SIDE**2))
+    return size, size
+
+
+def huber(error: Array, beta: float = BETA) -> Array:
+    """Smooth L1 of each element; plain L1 when `beta` is 0."""
+    size = jnp.abs(error)
+    if beta == 0:
+        return size
+    return jnp.where(size < beta, error**2 / (2 * beta), size - beta / 2)
+
+
+def safe_sqrt(value: Array) -> Array:
+    """A square root with a finite gradient at 0."""
+    positive = value > 1e-12
+    return jnp.where(positive, jnp.sqrt(jnp.where(positive, value, 1)), 0 * value)
+
+
+def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+    if name not in options:
+        raise unknown(kind, name, options)
+    return options[name]

@@ -1,0 +1,1 @@
+"""Flax backbones, necks and heads, and pretrained weights."""

@@ -1,0 +1,54 @@
+"""Dense prediction heads."""
+
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rotdet.models.layers import Conv
+
+_PRIOR = 0.01  # The score of every anchor before training.
+
+
+class Tower(nn.Module):
+    """3x3 convolutions shared by all levels, ending in `size` numbers for each anchor."""
+
+    depth: int
+    anchors: int
+    size: int
+    bias: float = 0.0
+
+    @nn.compact
+    def __call__(self, maps: list[Array]) -> Float[Array, "batch anchors size"]:
+        width = maps[0].shape[-1]
+        # The papers' 0.01 at their width of 256; narrower towers would fade the signal with it.
+        hidden_init = nn.initializers.normal(0.01 * 256 / width)
+        for index in range(self.depth):
+            hidden = Conv(width, kernel_init=hidden_init, name=f"hidden{index}")
+            maps = [nn.relu(hidden(x)) for x in maps]
+        output = Conv(
+            self.anchors * self.size,
+            kernel_init=nn.initializers.normal(0.01),
+            bias_init=nn.initializers.constant(self.bias),
+            name="output",
+        )
+        flat = [output(x).reshape(len(x), -1, self.size) for x in maps]
+        return jnp.concatenate(flat, axis=1).astype(jnp.float32)
+
+
+class DenseHead(nn.Module):
+    """Class logits and box outputs, ordered by level, row, column and anchor."""
+
+    depth: int
+    anchors: int
+    classes: int
+    box_size: int
+
+    @nn.compact
+    def __call__(
+        self, maps: list[Array]
+    ) -> tuple[Float[Array, "batch anchors classes"], Float[Array, "batch anchors size"]]:
+        bias = math.log(_PRIOR / (1 - _PRIOR))
+        logits = Tower(self.depth, self.anchors, self.classes, bias, name="classes")(maps)
+        return logits, Tower(self.depth, self.anchors, self.box_size, name="boxes")(maps)

@@ -1,0 +1,88 @@
+"""ResNet backbones (arXiv:1512.03385), laid out as timm's are."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from rotdet.models.layers import ConvNorm
+
+
+class Architecture(NamedTuple):
+    depths: tuple[int, int, int, int]
+    bottleneck: bool = False
+    width: int = 64
+    stem: str = "classic"  # "deep" is v1d's, with pooled shortcuts; "light" has no max-pool.
+    hub_name: str = ""  # ImageNet weights on the Hugging Face hub.
+
+
+BACKBONES = {
+    "tiny": Architecture((1, 1, 1, 1), width=16, stem="light"),
+    "resnet18": Architecture((2, 2, 2, 2), hub_name="timm/resnet18.tv_in1k"),
+    "resnet34": Architecture((3, 4, 6, 3), hub_name="timm/resnet34.a1_in1k"),
+    "resnet50": Architecture((3, 4, 6, 3), True, hub_name="timm/resnet50.tv_in1k"),
+    "resnet101": Architecture((3, 4, 23, 3), True, hub_name="timm/resnet101.tv_in1k"),
+    "resnet152": Architecture((3, 8, 36, 3), True, hub_name="timm/resnet152.tv_in1k"),
+    "resnet50d": Architecture((3, 4, 6, 3), True, 64, "deep", "timm/resnet50d.ra2_in1k"),
+    "resnet101d": Architecture((3, 4, 23, 3), True, 64, "deep", "timm/resnet101d.ra2_in1k"),
+    "resnet152d": Architecture((3, 8, 36, 3), True, 64, "deep", "timm/resnet152d.ra2_in1k"),
+}
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+class Block(nn.Module):
+    architecture: Architecture
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Array, live: bool) -> Array:
+        if self.architecture.bottleneck:
+            layers = [(self.width, 1, 1), (self.width, 3, self.stride), (4 * self.width, 1, 1)]
+        else:
+            layers = [(self.width, 3, self.stride), (self.width, 3, 1)]
+        y = x
+        for number, layer in enumerate(layers, 1):
+            y = ConvNorm(*layer, name=f"unit{number}")(y if number == 1 else nn.relu(y), live)
+        if self.stride > 1 or x.shape[-1] != y.shape[-1]:
+            stride = self.stride
+            if stride > 1 and self.architecture.stem == "deep":
+                x, stride = nn.avg_pool(x, (2, 2), (2, 2), "SAME", count_include_pad=False), 1
+            x = ConvNorm(y.shape[-1], 1, stride, name="shortcut")(x, live)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """RGB bytes to the features C2 to C5, at strides 4 to 32."""
+
+    architecture: Architecture
+    frozen_norms: bool = True
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(
+        self, images: UInt8[Array, "batch height width 3"], train: bool = False
+    ) -> list[Float[Array, "batch rows columns channels"]]:
+        live = train and not self.frozen_norms
+        width, stem = self.architecture.width, self.architecture.stem
+        x = ((images - jnp.asarray(IMAGENET_MEAN)) / jnp.asarray(IMAGENET_STD)).astype(self.dtype)
+        layers = {
+            "classic": [(width, 7, 2)],
+            "deep": [(width // 2, 3, 2), (width // 2, 3, 1), (width, 3, 1)],
+            "light": [(width, 5, 4)],
+        }
+        for number, layer in enumerate(layers[stem], 1):
+            x = nn.relu(ConvNorm(*layer, name=f"stem{number}")(x, live))
+        if stem != "light":
+            x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+        features = []
+        for stage, depth in enumerate(self.architecture.depths):
+            for index in range(depth):
+                stride = 2 if stage > 0 and index == 0 else 1
+                name = f"stage{stage + 1}_{index}"
+                x = Block(self.architecture, width << stage, stride, name=name)(x, live)
+            features.append(x)
+        return features

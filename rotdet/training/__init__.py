@@ -1,0 +1,1 @@
+"""Training: the state, the pmap'd step, the loop and its checkpoints."""

@@ -1,0 +1,122 @@
+"""Loads config files, applies overrides and checks the result."""
+
+import ast
+import math
+import os
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rotdet.errors import InputError, unknown
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel; beside it in a checkout.
+_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_RANGES = {
+    "seed": (0, 2**31 - 1),
+    "data.image_size": (32, 8192),
+    "data.crop_size": (32, 8192),
+    "data.scale": (0.01, 16),
+    "data.validation_fraction": (0, 0.5),
+    "augment.rotate_probability": (0, 1),
+    "augment.grey_probability": (0, 1),
+    "model.width": (1, 4096),
+    "model.min_level": (2, 5),
+    "model.max_level": (3, 8),
+    "model.anchor_size": (0.1, 64),
+    "model.anchor_scales": (1, 16),
+    "model.nms_iou": (0, 1),
+    "loss.bins": (2, 4096),
+    "loss.radius": (1e-3, math.inf),
+    "train.steps": (1, math.inf),
+    "train.minutes": (1e-3, math.inf),
+    "train.batch_size": (1, 1 << 16),
+    "train.learning_rate": (0, math.inf),
+    "train.warmup": (0, 1),
+    "train.checkpoint_every": (1, math.inf),
+    "train.log_every": (1, math.inf),
+    "train.validations": (1, 10_000),
+}
+
+
+def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings by dotted key."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, dict | ConfigDict):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return text
+    words = {"true": True, "false": False, "none": None, "": ()}
+    value = words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    if kind is tuple and value is not None:
+        value = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if not all(isinstance(item, int | float) for item in value):
+            raise ValueError(text)
+    return int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
+
+
+def apply_override(config: ConfigDict, setting: str) -> None:
+    """Applies one `KEY=VALUE`."""
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"{setting!r} is not a setting. Write KEY=VALUE, such as loss.name=gwd.")
+    if key not in flatten(config):
+        raise unknown("config key", key, flatten(config))
+    *parents, leaf = key.split(".")
+    section = config[".".join(parents)] if parents else config
+    kind = section.get_type(leaf)
+    try:
+        section[leaf] = _parse(text, kind)
+    except (TypeError, ValueError, SyntaxError, OverflowError):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}
+        wanted[tuple] = "numbers with commas between them"
+        needs = wanted.get(kind, "a value set in a config file")
+        raise InputError(f"{key} needs {needs}, not {text!r}.") from None
+
+
+def load_config(
+    name_or_file: str | os.PathLike[str] = "default", overrides: Iterable[str] = ()
+) -> ConfigDict:
+    """A built-in config by name, or a Python file's `get_config()`, with KEY=VALUE overrides."""
+    built_in = {path.stem: path for path in sorted(_CONFIGS.glob("*.py"))}
+    path = built_in.get(str(name_or_file), Path(name_or_file))
+    if not path.is_file():
+        raise unknown("config name or file", str(name_or_file), built_in)
+    if path.suffix != ".py" or "get_config" not in (names := runpy.run_path(str(path))):
+        raise InputError(f"{path}: a config is a Python file that defines get_config().")
+    config = names["get_config"]()
+    for setting in overrides:
+        apply_override(config, setting)
+    return config
+
+
+def checked_settings(config: ConfigDict) -> dict[str, Any]:
+    """The config as plain dictionaries, once its keys and ranges are right."""
+    given, known = flatten(config), flatten(load_config("retinanet"))
+    for key in given.keys() - known.keys():
+        raise unknown("config key", key, known)
+    for key in known.keys() - given.keys():
+        raise InputError(f'The config lacks {key}. Start yours from rotdet.load_config("default").')
+    for key, (low, high) in _RANGES.items():
+        if given[key] is not None and not low <= given[key] <= high:
+            limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise InputError(f"{key} is {given[key]}; it must be {limits}.")
+    for key, value in given.items():
+        if value is None and known[key] is not None:
+            raise InputError(f"{key} needs a value, such as {known[key]!r}.")
+    if not given["data.path"]:
+        raise InputError("No data given. Pass --data DIR, or --config.data.path=DIR to launch.py.")
+    if given["loss.function"] and given["loss.name"] != known["loss.name"]:
+        raise InputError("loss.name and loss.function are both set. Keep one of them.")
+    return config.to_dict()

@@ -1,0 +1,128 @@
+"""Settles what a config leaves open: validation images, scale, crop size and length."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rotdet.console import say
+from rotdet.data.pixels import Levels
+from rotdet.data.records import Dataset, Sample, require_images
+from rotdet.data.tiling import Sizing, choose_sizing
+from rotdet.detectors.assembly import fill_model_settings
+from rotdet.errors import InputError
+from rotdet.workdir import Run
+
+_EPOCHS = 36
+_STEP_RANGE = (1_000, 100_000)
+
+
+class Split(NamedTuple):
+    train: list[Sample]
+    validation: list[Sample]
+    origin: str  # Where the validation images come from, in words.
+
+
+def as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as they are stored: a user's function becomes its name."""
+    return json.loads(json.dumps(settings, default=lambda f: getattr(f, "__name__", "function")))
+
+
+def _training_samples(dataset: Dataset, name: str | None) -> list[Sample]:
+    name = name or next((n for n in ("train", "trainval", "all", "unlisted") if n in dataset.splits), None)
+    if name is None:
+        raise InputError(
+            f"{dataset.path}: has no train split, only {', '.join(dataset.splits)}. "
+            "To train on one of those, name it with --set data.train_split=NAME."
+        )
+    samples, _ = require_images(dataset.split(name), dataset.path)
+    if all(sample.ignore.all() for sample in samples):
+        raise InputError(f"{dataset.path}: the images of {name} have no objects to learn from.")
+    return samples
+
+
+def _val_split(dataset: Dataset, train: Sequence[Sample]) -> list[Sample]:
+    """The images of the data's own val split, if training does not use them."""
+    seen = set(train)
+    samples = [s for s in dataset.splits.get("val", ()) if s.image and s not in seen]
+    return samples if any(not sample.ignore.all() for sample in samples) else []
+
+
+def _selection(samples: Sequence[Sample], sizing: Sizing, most: int, megapixels: float) -> list[Sample]:
+    """A fixed pseudo-random choice, within a count and an area, that has objects to score."""
+    shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
+    shuffled.insert(0, shuffled.pop(int(np.argmin([s.ignore.all() for s in shuffled]))))
+    sizes = [sample.size or (1, 1) for sample in shuffled]
+    area = np.cumsum([size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes])
+    return shuffled[: min(most, max(1, int(np.sum(area <= megapixels * 1e6))))]
+
+
+def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -> list[str]:
+    most = min(math.ceil(len(samples) * data["validation_fraction"]), len(samples) - 1)
+    remaining = np.zeros(max(sample.labels.max(initial=0) for sample in samples) + 1, int)
+    for sample in samples:
+        np.add.at(remaining, sample.labels[~sample.ignore], 1)
+    totals, held = remaining.copy(), []
+    for sample in _selection(samples, sizing, len(samples), data["validation_megapixels"]):
+        own = np.bincount(sample.labels[~sample.ignore], minlength=len(totals))
+        # Training keeps at least half of every class.
+        if len(held) < most and (remaining - own >= totals / 2).all():
+            remaining -= own
+            held.append(sample)
+    return [] if (remaining == totals).all() else [sample.name for sample in held]
+
+
+def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
+    config = as_json(settings)
+    data, train = config["data"], config["train"]
+    config["model"] = fill_model_settings(config["model"])
+    samples = _training_samples(dataset, data["train_split"])
+    sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
+    data["resize"] = "fit" if sizing.fit_range else "tile"
+    held_out = [] if _val_split(dataset, samples) else _hold_out(samples, sizing, data)
+    if data["crop_size"] is None:
+        # Room for a large object and no more: small crops give more objects for the time.
+        data["crop_size"] = min(data["image_size"], max(128, 32 * round(sizing.object_size / 32)))
+    if train["batch_size"] is None:
+        train["batch_size"] = 8 * (1 if jax.default_backend() == "cpu" else jax.device_count())
+    if train["steps"] is None and train["minutes"] is None:
+        sizes = [sample.size or (1, 1) for sample in samples]
+        area = sum(size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes)
+        objects = sum(len(sample.labels) for sample in samples)
+        crops_per_epoch = max(len(samples), min(objects, area / data["crop_size"] ** 2))
+        steps = _EPOCHS * crops_per_epoch / train["batch_size"]
+        train["steps"] = int(np.clip(round(steps, -2), *_STEP_RANGE))
+    levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
+    return Run(as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out)
+
+
+def split_data(run: Run, dataset: Dataset) -> Split:
+    """The images to train on and to score progress on. The test split is never among the latter."""
+    data = run.config["data"]
+    samples, held = _training_samples(dataset, data["train_split"]), set(run.held_out)
+    train = [sample for sample in samples if sample.name not in held]
+    choices = {
+        "held out from training": [sample for sample in samples if sample.name in held],
+        "of the val split": _val_split(dataset, samples),
+        "of the training images, as there are too few to hold any out": train,
+    }
+    origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
+    return Split(train, _selection(pool, run.sizing, len(pool), data["validation_megapixels"]), origin)
+
+
+def describe(run: Run, split: Split) -> None:
+    data, model, loss, train = (run.config[key] for key in ("data", "model", "loss", "train"))
+    objects = sum(int((~sample.ignore).sum()) for sample in split.train)
+    names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
+    scale = f"fitted to {data['image_size']} px" if run.sizing.fit_range else f"tiled at scale {data['scale']:g}"
+    limits = [f"{train[unit]:g} {unit}" for unit in ("steps", "minutes") if train[unit]]
+    say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
+    say(f"       {scale}, in crops of {data['crop_size']} px")
+    say(f"       validation on {len(split.validation)} {split.origin}")
+    say(f"Model: {model['name']} on {model['backbone']} (weights: {model['weights']}), loss {loss['function'] or loss['name']}")
+    devices = f"{jax.device_count()} {jax.default_backend()}"
+    say(f"Run:   {' or '.join(limits)}, batches of {train['batch_size']}, devices: {devices}")

@@ -1,0 +1,55 @@
+"""How far a run has come, by steps or by the clock, and its learning rate there."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rotdet.errors import unknown
+
+_DECAYS = {
+    "cosine": lambda done: 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
+    "step": lambda done: 1.0 if done < 12 / 13 else 0.1,
+}
+
+
+def learning_rate(train: Mapping[str, Any], done: float) -> float:
+    """The rate when the fraction `done` of the run has passed."""
+    if train["schedule"] not in _DECAYS:
+        raise unknown("train.schedule", train["schedule"], _DECAYS)
+    warm = min(1.0, 0.02 + done / train["warmup"]) if train["warmup"] else 1.0
+    return train["learning_rate"] * warm * _DECAYS[train["schedule"]](done)
+
+
+@dataclasses.dataclass
+class Clock:
+    """The fraction of a run that is done. With steps and minutes, whichever ends first."""
+
+    steps: int | None
+    minutes: float | None
+    started: float  # `time.monotonic()` at the command's start.
+    step: int = 0
+    done: float = 0.0
+    reserve: float = 0.0  # Seconds to leave for the last validation and save.
+
+    def __post_init__(self) -> None:
+        # A resumed run has the share of the time that its schedule has left.
+        self._deadline = self.started + 60 * (self.minutes or math.inf) * max(1 - self.done, 1e-9)
+        self._last = time.monotonic()
+
+    def skip(self) -> None:
+        """Keeps a pause, such as compiling, from using up one stretch of the schedule."""
+        self._last = time.monotonic()
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        self.step += 1
+        available = max(self._deadline - self.reserve - self._last, 1e-9)
+        by_time = self.done + (1 - self.done) * (now - self._last) / available
+        self.done = min(1.0, max(by_time, self.step / (self.steps or math.inf)))
+        self._last = now
+
+    def seconds_left(self, steps_per_second: float) -> float:
+        by_steps = ((self.steps or math.inf) - self.step) / steps_per_second
+        return max(0.0, min(by_steps, self._deadline - time.monotonic()))

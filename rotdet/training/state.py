@@ -1,0 +1,98 @@
+"""What training changes, and the optimiser that changes it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax.traverse_util import flatten_dict
+
+from rotdet.errors import unknown
+from rotdet.models.pretrained import find_weights, import_weights
+from rotdet.models.resnet import BACKBONES
+
+Variables = dict[str, Any]  # Flax's variables, with paths joined by "/".
+
+
+class State(NamedTuple):
+    trained: Variables
+    fixed: Variables  # Frozen parameters and batch statistics.
+    optimiser: optax.OptState
+
+    @property
+    def variables(self) -> Variables:
+        return self.trained | self.fixed
+
+
+def in_backbone(name: str) -> bool:
+    return name.split("/")[1] == "backbone"
+
+
+def make_optimiser(train: Mapping[str, Any]) -> optax.GradientTransformation:
+    """The update at a learning rate of 1; the step scales it by the rate of the moment."""
+    decay = optax.add_decayed_weights(
+        train["weight_decay"], lambda params: {name: p.ndim > 1 for name, p in params.items()}
+    )
+    rules = {
+        "adamw": [optax.scale_by_adam(b1=train["momentum"], b2=0.99), decay],
+        "sgd": [decay, optax.trace(train["momentum"])],
+    }
+    if train["optimiser"] not in rules:
+        raise unknown("train.optimiser", train["optimiser"], rules)
+    slower = optax.masked(
+        optax.scale(train["backbone_rate"]), lambda params: {n: in_backbone(n) for n in params}
+    )
+    clip = optax.clip_by_global_norm(train["clip_norm"])
+    return optax.chain(clip, *rules[train["optimiser"]], slower, optax.scale(-1.0))
+
+
+def _is_trained(name: str, model: Mapping[str, Any]) -> bool:
+    if not name.startswith("params/") or not in_backbone(name):
+        return name.startswith("params/")
+    stage = re.search(r"/stage(\d)", name)
+    # The stem is the first stage that `frozen_stages` counts.
+    early = (int(stage[1]) if stage else 0) < model["frozen_stages"]
+    return not (early or (model["frozen_norms"] and "/norm/" in name))
+
+
+def _fresh_variables(network: nn.Module, key: jax.Array) -> Variables:
+    return flatten_dict(network.init(key, jnp.zeros((1, 64, 64, 3), jnp.uint8)), sep="/")
+
+
+def _arrange(
+    variables: Variables, model: Mapping[str, Any], optimiser: optax.GradientTransformation
+) -> State:
+    trained = {name: value for name, value in variables.items() if _is_trained(name, model)}
+    fixed = {name: value for name, value in variables.items() if name not in trained}
+    return State(trained, fixed, optimiser.init(trained))
+
+
+def abstract_state(
+    network: nn.Module, model: Mapping[str, Any], optimiser: optax.GradientTransformation
+) -> State:
+    """The state's shapes, with nothing computed or downloaded."""
+    key = jax.random.key(0)
+    return jax.eval_shape(lambda: _arrange(_fresh_variables(network, key), model, optimiser))
+
+
+def initial_state(
+    network: nn.Module, model: Mapping[str, Any], optimiser: optax.GradientTransformation, seed: int
+) -> State:
+    # This generator is one XLA operation; the default takes many seconds to compile for a network.
+    key = jax.random.key(seed, impl="unsafe_rbg")
+    imported: dict[str, np.ndarray] = {}
+    if model["weights"] != "none":
+        architecture = BACKBONES[model["backbone"]]
+        path = find_weights(architecture, model["weights"])
+        shapes = jax.eval_shape(lambda: _fresh_variables(network, key))
+        wanted = {name: shape for name, shape in shapes.items() if in_backbone(name)}
+        imported = import_weights(path, architecture, wanted)
+
+    def build(key: jax.Array, imported: Variables) -> State:
+        return _arrange(_fresh_variables(network, key) | imported, model, optimiser)
+
+    return jax.device_get(jax.jit(build)(key, imported))
