@@ -45,11 +45,22 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
     yield update
 
 
+@contextlib.contextmanager
+def counting(title: str, total: int) -> Iterator[Callable[[float], None]]:
+    """Yields `update(done)` for a job of `total` items, showing the time left."""
+    start = time.monotonic()
+    with progress(title) as show:
+
+        def update(done: float) -> None:
+            left = (time.monotonic() - start) * (total - done) / done
+            show(done / total, f"{int(done)} of {total}, {duration(left)} left")
+
+        yield update
+
+
 def tracked(items: Iterable[T], total: int, title: str) -> Iterator[T]:
     """`items`, with progress shown as they are used."""
-    start = time.monotonic()
-    with progress(title) as update:
+    with counting(title, total) as update:
         for done, item in enumerate(items, 1):
             yield item
-            left = (time.monotonic() - start) * (total - done) / done
-            update(done / total, f"{done} of {total}, {duration(left)} left")
+            update(done)

@@ -1,12 +1,15 @@
 """Where rotdet keeps files, and how it names and writes them."""
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from rotdet.errors import InputError
+
+_OUTPUT_RECORD = ".rotdet-output.json"
 
 
 def cache_folder() -> Path:
@@ -31,8 +34,29 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def make_output_folder(folder: Path) -> None:
-    """Creates `folder`, refusing one whose files could be overwritten or mixed with new ones."""
+def make_empty_folder(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not empty. Name a new folder, or empty it.")
+        raise InputError(f"{folder}: exists and is not empty. Name a new folder, or empty it.")
     folder.mkdir(parents=True, exist_ok=True)
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+@contextlib.contextmanager
+def output_files(folder: Path, names: Collection[str]) -> Iterator[None]:
+    """Guards writing `names` in `folder`: only rotdet's own, unedited output may be replaced."""
+    record = folder / _OUTPUT_RECORD
+    ours = json.loads(record.read_bytes()) if record.exists() else {}
+    for name in names:
+        if (folder / name).exists() and ours.get(name) != _stamp(folder / name):
+            raise InputError(f"{folder / name}: would be overwritten. Name another output folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        ours |= {name: _stamp(folder / name) for name in names if (folder / name).exists()}
+        with replacing(record) as draft:
+            draft.write_text(json.dumps(ours))

@@ -133,6 +133,12 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
         return image.size, _orientation(image)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height after EXIF rotation."""
+    (width, height), orientation = read_header(path)
+    return (height, width) if orientation > 4 else (width, height)
+
+
 def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
     """The pixels, or None for a 16-bit colour PNG, which Pillow would cut to its top byte."""
     with _naming(path), _open_pillow(path) as image:

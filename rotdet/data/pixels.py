@@ -28,6 +28,10 @@ class Levels:
     low: Sequence[float] = ()
     high: Sequence[float] = ()
 
+    def with_bands(self, bands: Sequence[int]) -> "Levels":
+        """Other bands take the places, and so the levels, of the saved ones."""
+        return dataclasses.replace(self, bands=bands or self.bands)
+
     def for_image(self, raster: Raster) -> "Levels":
         if raster.dtype == np.uint8 or self.low:
             return self

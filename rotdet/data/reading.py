@@ -163,6 +163,7 @@ def _samples(
                 size,
                 exif,
                 list(itertools.compress(sheet.texts, own)),
+                sheet.image.name if sheet.image.suffix != sheet.file.path.suffix else "",
                 normalised=sheet.normalised and size is None,
             )
         )

@@ -37,6 +37,7 @@ class Sample:
     size: tuple[int, int] | None = None  # Width and height.
     apply_exif: bool = True
     texts: Sequence[str] = ()  # Transcriptions, where the format has them.
+    image_name: str = ""  # As the labels give it, where they do.
     normalised: bool = False  # Corners are still fractions, for want of an image to size them by.
 
 
@@ -55,6 +56,10 @@ class Dataset:
         if name not in known:
             raise InputError(f"{self.path}: {unknown('split', name, known)}")
         return known[name]
+
+    @property
+    def scoring_split(self) -> str:
+        return next((name for name in ("test", "val") if name in self.splits), next(iter(self.splits)))
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """The same data numbered by `classes`, which must name every labelled class."""
@@ -85,6 +90,10 @@ class Detections:
     scores: Float[np.ndarray, " found"]
     labels: Int[np.ndarray, " found"]
     classes: tuple[str, ...]
+
+    @classmethod
+    def none(cls, classes: Sequence[str]) -> "Detections":
+        return cls(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, int), tuple(classes))
 
     def __len__(self) -> int:
         return len(self.scores)

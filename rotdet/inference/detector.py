@@ -1,6 +1,5 @@
 """A trained model, ready to run."""
 
-import dataclasses
 import functools
 import itertools
 import os
@@ -118,9 +117,7 @@ class Detector:
     def _jobs(
         self, images: Iterable[ImageLike], scales: Sequence[float], flip: bool, bands: Sequence[int]
     ) -> Iterator[_Job]:
-        saved = self.run.levels
-        if bands and list(bands) != list(saved.bands):
-            saved = dataclasses.replace(saved, bands=bands, low=(), high=())
+        saved = self.run.levels.with_bands(bands)
         for image in images:
             source: Any = (image.image, image.apply_exif) if isinstance(image, Sample) else (image, True)
             with open_image(source[0], saved.bands, source[1]) as raster:

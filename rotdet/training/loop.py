@@ -15,7 +15,7 @@ from rotdet.training.checkpoints import Checkpoints
 from rotdet.training.metrics import MetricsLog
 from rotdet.training.schedule import Clock, learning_rate
 from rotdet.training.state import State
-from rotdet.training.step import Metrics, Step, shard
+from rotdet.training.step import Metrics, Step, replicate, shard
 from rotdet.training.validation import Validation
 from rotdet.workdir import Weights, Workdir
 
@@ -40,7 +40,7 @@ class Loop:
 
     def run(self, state: State, batches: Iterable[dict[str, np.ndarray]]) -> None:
         clock, train, devices = self.clock, self.train, jax.local_device_count()
-        first_step, pending = clock.step, []
+        state, first_step, pending = replicate(state, devices), clock.step, []
         validated = math.floor(clock.done * train["validations"])
         last_log = last_save = time.monotonic()
         with console.progress("Training") as show:

@@ -1,6 +1,6 @@
 """The training step, for one device or many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -34,10 +34,8 @@ def _loss(
     return loss, ({"loss": loss, **parts}, flatten_dict(changed, sep="/"))
 
 
-def make_step(
-    network: nn.Module, optimiser: optax.GradientTransformation, devices: Sequence[Any] | None = None
-) -> Step:
-    """`step(state, batch, learning_rate)`, where `batch` is laid out by `shard`."""
+def make_step(network: nn.Module, optimiser: optax.GradientTransformation) -> Step:
+    """`step(replicate(state), shard(batch), learning_rate)`, on as many devices as shards."""
 
     def step(state: State, batch: Batch, learning_rate: jax.Array) -> tuple[State, Metrics]:
         gradient = jax.grad(_loss, has_aux=True)
@@ -48,9 +46,13 @@ def make_step(
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         return State(trained, state.fixed | statistics, memory), metrics
 
-    return jax.pmap(
-        step, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
-    )
+    return jax.pmap(step, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
+
+
+def replicate(state: State, devices: int) -> State:
+    """Places the state as the step returns it; anything else would compile the step twice."""
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
+    return jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
 
 
 def shard(batch: dict[str, np.ndarray], devices: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from types import TracebackType
 import numpy as np
 
 from rotdet import geometry
-from rotdet.data.records import Problem, Sample
+from rotdet.data.records import Problem
 from rotdet.errors import InputError
 
 MAX_FILE_BYTES = 2 << 30
@@ -147,7 +147,3 @@ def coordinates(corners: np.ndarray, digits: int = 6) -> list[list[str]]:
         [str(int(x)) if x.is_integer() else f"{x:.{digits}f}".rstrip("0") for x in row]
         for row in rows
     ]
-
-
-def has_texts(samples: Iterable[Sample]) -> bool:
-    return any(sample.texts for sample in samples)

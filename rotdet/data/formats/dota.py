@@ -1,7 +1,9 @@
 """DOTA: one text file per image, with rows of `x1 y1 ... x4 y4 class difficult`."""
 
+import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -66,7 +68,18 @@ def _of_version(version: str, paths: list[Path]) -> list[Path]:
     return exclusive or own or plain or paths
 
 
+@functools.lru_cache(maxsize=4096)
+def written_name(name: str) -> str:
+    """A class's name with hyphens for what would not read back. Inner spaces do."""
+    words = tuple(name.split())
+    with contextlib.suppress(LabelError):
+        if not re.search('[,;|"]', name) and _class_and_flag((*words, "0"))[0] == name:
+            return name
+    return re.sub(r'[\s,;|"]+', "-", name)
+
+
 def label_text(sample: Sample, classes: Sequence[str]) -> str:
+    classes = [written_name(name) for name in classes]
     objects = zip(coordinates(sample.corners), sample.labels, sample.ignore, strict=True)
     return "".join(f"{' '.join(xy)} {classes[label]} {int(hard)}\n" for xy, label, hard in objects)
 

@@ -34,7 +34,7 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
 
 
 def label_text(sample: Sample, classes: Sequence[str]) -> str:
-    texts = sample.texts or [classes[label] for label in sample.labels]
+    texts = sample.texts or [" ".join(classes[label].split()) for label in sample.labels]
     objects = zip(coordinates(sample.corners, 0), texts, sample.ignore, strict=True)
     return "".join(f"{','.join(xy)},{_DONT_CARE if hard else text}\n" for xy, text, hard in objects)
 

@@ -1,0 +1,19 @@
+"""A very small RetinaNet, trained from scratch on the 128 px scenes of `rotdet.data.synthetic`."""
+
+from ml_collections import ConfigDict
+
+from rotdet import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("default")
+    config.data.image_size = 128
+    config.data.crop_size = 96
+    config.model.backbone = "tiny"
+    config.model.width = 32
+    config.model.max_level = 4
+    config.model.anchor_size = 3.0
+    config.train.steps = 1000
+    config.train.learning_rate = 4e-3
+    config.train.backbone_rate = 1.0
+    return config

@@ -1,0 +1,63 @@
+"""`rotdet inspect`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from rotdet import console
+from rotdet.cli.tables import print_table, printable
+from rotdet.data.reading import read_dataset
+from rotdet.data.records import Dataset, Problem
+from rotdet.data.summary import ANGLE_EDGES, QUANTILES, summarise
+from rotdet.errors import InputError
+from rotdet.files import escape_name, output_files
+
+
+def _print(summary: dict[str, Any]) -> None:
+    splits = summary["splits"]
+    print(f"Format: {summary['format']}\n")
+    counts = ("images", "objects", "ignored", "empty", "missing_images")
+    print_table([("", *splits), *((c.replace("_", " "), *(s[c] for s in splits.values())) for c in counts)])
+    if summary["lists"]:
+        lists = ", ".join(f"{name} ({count})" for name, count in summary["lists"].items())
+        print(f"Other lists for --split: {printable(lists)}\n")
+    classes = [(n, *(s["classes"].get(n, 0) for s in splits.values())) for n in summary["classes"]]
+    print_table([("class", *splits), *classes])
+    sizes = [(name, *(f"{x:g}" for x in row.values())) for name, row in summary["sizes"].items()]
+    print_table([("", *QUANTILES), *sizes])
+    print_table([("angle from (degrees)", *ANGLE_EDGES[:-1]), ("objects", *summary["angles"])])
+    print(f"Problems: {len(summary['problems']) or 'none'}")
+    for problem in summary["problems"]:
+        print("  error" if problem["fatal"] else "  note ", printable(Problem(**problem)))
+
+
+def _draw(dataset: Dataset, arguments: Namespace, broken: set[Path]) -> None:
+    from rotdet.analysis.drawing import draw_labels
+    from rotdet.data.pixels import Levels
+
+    chosen = {}
+    for split, samples in dataset.splits.items():
+        pictured = [sample for sample in samples if sample.image and sample.image not in broken]
+        count = min(arguments.draw_count, len(pictured))
+        for sample in (pictured[index * len(pictured) // count] for index in range(count)):
+            chosen[escape_name(f"{split}_{sample.name}.jpg")] = sample
+    with output_files(arguments.draw, chosen):
+        for name, sample in console.tracked(chosen.items(), len(chosen), "Drawing"):
+            picture = draw_labels(sample, dataset.classes, Levels(arguments.bands))
+            picture.save(arguments.draw / name, quality=90)
+    console.say(f"Drew {len(chosen)} images in {arguments.draw}.")
+
+
+def run(arguments: Namespace) -> None:
+    dataset = read_dataset(arguments.data, arguments.data_format, strict=False)
+    summary = summarise(dataset)
+    if arguments.json:
+        print(json.dumps(summary))
+    else:
+        _print(summary)
+    errors = [Problem(**problem) for problem in summary["problems"] if problem["fatal"]]
+    if arguments.draw:
+        _draw(dataset, arguments, {Path(error.file) for error in errors})
+    if errors:
+        raise InputError(f"{errors[0]}" + f" ({len(errors) - 1} more errors)" * (len(errors) > 1))

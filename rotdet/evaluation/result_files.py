@@ -1,0 +1,28 @@
+"""Scores another tool's result files."""
+
+import os
+from pathlib import Path
+
+from rotdet.console import say
+from rotdet.data.records import Dataset
+from rotdet.data.results import match_to_samples, read_results
+from rotdet.evaluation.protocols import Report, score
+
+
+def score_result_files(
+    path: str | os.PathLike[str],
+    dataset: Dataset,
+    split: str,
+    *,
+    protocol: str | None = None,
+    min_score: float | None = None,
+) -> Report:
+    """Every detection counts unless `min_score` is given: no cut-off is tuned on this split."""
+    samples = dataset.split(split)
+    notes: list[str] = []
+    found = match_to_samples(read_results(Path(path)), samples, dataset.classes, notes)
+    for note in notes:
+        say(f"Note: {note}")
+    if min_score is not None:
+        found = [own[own.scores >= min_score] for own in found]
+    return score(samples, found, dataset.classes, protocol or dataset.protocol)
