@@ -1,31 +1,13 @@
 """Plots of a run's progress and of its precision and recall."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
+from rotdet.analysis.figures import Plot, literal
 from rotdet.evaluation.protocols import Report
-
-
-class Plot(Figure):
-    """A figure that needs no pyplot or screen, and shows itself in a notebook."""
-
-    def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), layout="constrained")
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
-
-
-def literal(text: str) -> str:
-    """Text that Matplotlib will neither typeset as maths nor hide from a legend."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def plot_training(rows: Sequence[Mapping[str, Any]]) -> Plot:

@@ -19,7 +19,7 @@ from rotdet import console
 from rotdet.data.images import open_image
 from rotdet.data.pixels import Levels, read_window
 from rotdet.data.records import Sample
-from rotdet.data.tiling import Sizing, Tile, cut_objects, plan_tiles
+from rotdet.data.tiling import Sizing, Tile, objects_in, plan_tiles
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
@@ -40,13 +40,8 @@ class Storage:
         """Each tile of a sample, with the objects in it."""
         assert sample.size is not None
         scale = self.sizing.scale_for(sample.size) if self.sizing else 1.0
-        tiles = plan_tiles(sample.size, scale, self.side, self.overlap)
-        for tile in tiles:
-            corners = (sample.corners - tile.window[:2]) * tile.scale
-            seen, ignore = np.ones(len(corners), bool), sample.ignore
-            if len(tiles) > 1:
-                seen, corners, ignore = cut_objects(corners, ignore, tile.size)
-            yield tile, {"corners": corners, "labels": sample.labels[seen], "ignore": ignore}
+        for tile in plan_tiles(sample.size, scale, self.side, self.overlap):
+            yield tile, objects_in(tile, sample)
 
     def most_objects(self, samples: Sequence[Sample]) -> int:
         """Room for the objects of any piece, rounded up so that similar runs compile alike."""

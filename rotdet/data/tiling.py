@@ -88,6 +88,15 @@ def plan_tiles(size: tuple[int, int], scale: float, side: float, overlap: float)
     ]
 
 
+def objects_in(tile: Tile, sample: Sample) -> dict[str, np.ndarray]:
+    """The "corners", "labels" and "ignore" flags of a sample's objects, in a tile's pixels."""
+    corners = (sample.corners - tile.window[:2]) * tile.scale
+    seen, ignore = np.ones(len(corners), bool), sample.ignore
+    if np.isfinite(tile.core).any():
+        seen, corners, ignore = cut_objects(corners, ignore, tile.size)
+    return {"corners": corners, "labels": sample.labels[seen], "ignore": ignore}
+
+
 def cut_objects(
     corners: Float[np.ndarray, "objects 4 2"], ignore: Bool[np.ndarray, " objects"], size: Sequence[int]
 ) -> tuple[Bool[np.ndarray, " objects"], np.ndarray, np.ndarray]:

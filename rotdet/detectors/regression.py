@@ -17,6 +17,7 @@ from rotdet.losses.parameters import centre_and_sides
 from rotdet.losses.quads import from_leftmost
 
 _MAX_LOG_RATIO = 4.135  # ln(1000 / 16)
+_DELTAS = ("cx", "cy", "ln w", "ln h", "theta")
 
 BoxLoss = Callable[[Array, Array], Array]
 
@@ -25,19 +26,16 @@ BoxLoss = Callable[[Array, Array], Array]
 class Regression:
     """All that a detector knows about boxes. Shapes are boxes or, if `quads`, corners."""
 
-    size: int
-    encode: Callable[[Array, Array], Array]  # (shapes, anchors) -> outputs
+    outputs: tuple[str, ...]  # What each of the head's numbers for an anchor stands for.
     decode: Callable[[Array, Array], Array]  # (outputs, anchors) -> shapes
     loss: Callable[[Array, Array, Array], Array]  # (outputs, anchors, target shapes) -> values
+    between: BoxLoss  # The loss if a head predicted the first box: for inspection.
     weight: float
     quads: bool = False
 
-
-def encode_deltas(boxes: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]) -> Array:
-    cx, cy, w, h, theta = unpack(boxes)
-    xa, ya, wa, ha, theta_a = unpack(anchors)
-    deltas = [(cx - xa) / wa, (cy - ya) / ha, jnp.log(w / wa), jnp.log(h / ha), theta - theta_a]
-    return jnp.stack(deltas, axis=-1)
+    @property
+    def size(self) -> int:
+        return len(self.outputs)
 
 
 def decode_deltas(deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]) -> Array:
@@ -70,10 +68,10 @@ def on_boxes(
         return decode_deltas(outputs, written(anchors))
 
     return Regression(
-        5,
-        lambda boxes, anchors: encode_deltas(written(boxes), written(anchors)),
+        _DELTAS,
         decode,
         lambda outputs, anchors, t: compare(decode(outputs, anchors), written(t), written(anchors)),
+        lambda prediction, target: compare(written(prediction), written(target), None),
         weight,
     )
 
@@ -82,19 +80,15 @@ def on_corners(loss: Callable[..., Array], weight: float, **options: Any) -> Reg
     """Eight offsets from the anchor's centre, in units of its sides."""
     compare = _with_anchor(loss, options)
 
-    def encode(quads: Array, anchors: Array) -> Array:
-        offsets = (from_leftmost(quads) - anchors[..., None, :2]) / anchors[..., None, 2:4]
-        return offsets.reshape(*offsets.shape[:-2], 8)
-
     def corners(outputs: Array, anchors: Array) -> Array:
         offsets = outputs.reshape(*outputs.shape[:-1], 4, 2)
         return anchors[..., None, :2] + offsets * anchors[..., None, 2:4]
 
     return Regression(
-        8,
-        encode,
+        tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy"),
         lambda outputs, anchors: geometry.order_corners(corners(outputs, anchors)),
         lambda outputs, anchors, t: compare(corners(outputs, anchors), from_leftmost(t), anchors),
+        lambda *boxes: compare(*(from_leftmost(geometry.to_corners(box)) for box in boxes), None),
         weight,
         quads=True,
     )
@@ -105,12 +99,6 @@ def _with_coded_angle(
 ) -> Regression:
     """Four le90 deltas, then `size` logits for the angle."""
 
-    def encode(boxes: Array, anchors: Array) -> Array:
-        deltas = encode_deltas(geometry.to_le90(boxes), geometry.to_le90(anchors))
-        # The logits of a network that is all but sure of the label.
-        share = 0.02 + 0.96 * labels(boxes, size)
-        return jnp.concatenate([deltas[..., :4], jnp.log(share / (1 - share))], axis=-1)
-
     def decode(outputs: Array, anchors: Array) -> Array:
         boxes = decode_deltas(outputs[..., :5], geometry.to_le90(anchors))
         theta = angle(outputs[..., 4:]).astype(boxes.dtype)
@@ -120,7 +108,13 @@ def _with_coded_angle(
         boxes = decode(outputs, anchors), geometry.to_le90(target), geometry.to_le90(anchors)
         return centre_and_sides(*boxes, BETA) + angle_loss(outputs[..., 4:], target)
 
-    return Regression(4 + size, encode, decode, loss, 1.0)
+    def between(prediction: Array, target: Array) -> Array:
+        # The logits of a head that is all but sure of the predicted angle.
+        share = 0.02 + 0.96 * labels(prediction, size)
+        placement = centre_and_sides(geometry.to_le90(prediction), geometry.to_le90(target), None, BETA)
+        return placement + angle_loss(jnp.log(share / (1 - share)), target)
+
+    return Regression(_DELTAS[:4] + _DELTAS[4:] * size, decode, loss, between, 1.0)
 
 
 def _csl(
@@ -190,14 +184,14 @@ def make_regression(
         takes = ", ".join(accepted) or "no options"
         name = getattr(loss, "__name__", loss)
         raise InputError(f"loss.{option} does not apply to {name}, which takes {takes}.")
-    regression = maker(**options)
-    if weight is not None:
-        regression = dataclasses.replace(regression, weight=weight)
-    if not square_weight or loss not in _BLIND_TO_SQUARES:
-        return regression
+    if square_weight and loss in _BLIND_TO_SQUARES:
+        gaussian = _with_anchor(maker.args[0], options)
 
-    def with_squares(outputs: Array, anchors: Array, target: Array) -> Array:
-        turn = losses.square_angle(regression.decode(outputs, anchors), target)
-        return regression.loss(outputs, anchors, target) + square_weight * turn
+        def with_squares(prediction: Array, target: Array, anchor: Array | None) -> Array:
+            turn = losses.square_angle(prediction, target)
+            return gaussian(prediction, target, anchor) + square_weight * turn
 
-    return dataclasses.replace(regression, loss=with_squares)
+        regression = on_boxes(with_squares, maker.args[1])
+    else:
+        regression = maker(**options)
+    return regression if weight is None else dataclasses.replace(regression, weight=weight)

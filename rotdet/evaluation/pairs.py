@@ -64,8 +64,7 @@ def neighbouring(
     """`measure` of each detection and target of one group whose bounds overlap."""
     extents = geometry.bounds(found.corners), geometry.bounds(targets.corners)
     i, j = touching_pairs(*extents, found.groups, targets.groups)
-    # Whole-pixel labels often overlap by exactly a threshold; rounding must not pick the side.
-    return Pairs(i, j, measure_pairs(measure, found.corners, targets.corners, i, j).round(12))
+    return Pairs(i, j, measure_pairs(measure, found.corners, targets.corners, i, j))
 
 
 def first_come(pairs: Pairs) -> Pairs:

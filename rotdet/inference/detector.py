@@ -74,11 +74,14 @@ class Detector:
         run, weights = files.read_run(), files.read_weights()
         return cls(run, jax.device_put(weights.variables), weights.min_score)
 
+    def stages(self, variables: Mapping[str, Any], images: Any) -> Any:
+        """The network's raw `Stage`s for a batch of RGB bytes."""
+        return self.network.apply(unflatten_dict(variables, sep="/"), images)
+
     def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Candidates:
         """The pure function from a batch of RGB bytes to detections, NMS included."""
-        stages: Any = self.network.apply(unflatten_dict(variables, sep="/"), images)
         limit = max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
-        return stages[-1].detect(limit, min_score, self._nms_iou)
+        return self.stages(variables, images)[-1].detect(limit, min_score, self._nms_iou)
 
     def __call__(self, image: ImageLike, **options: Any) -> Detections:
         """Detections in a path, or an RGB array of (height, width, 3). See `stream` for options."""
