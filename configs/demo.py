@@ -14,6 +14,4 @@ def get_config() -> ConfigDict:
     config.model.max_level = 4
     config.model.anchor_size = 3.0
     config.train.steps = 1000
-    config.train.learning_rate = 4e-3
-    config.train.backbone_rate = 1.0
     return config

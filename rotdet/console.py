@@ -27,7 +27,10 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-        texts = [TextColumn(text, markup=False) for text in ("{task.fields[title]}", "{task.description}")]
+        texts = [
+            TextColumn(text, markup=False)
+            for text in ("{task.fields[title]}", "{task.description}")
+        ]
         columns = texts[0], BarColumn(20), TaskProgressColumn(), texts[1]
         console = Console(stderr=True, soft_wrap=True)
         with Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:

@@ -70,7 +70,10 @@ class Workdir:
             version = record["format_version"]
             if version <= FORMAT_VERSION:
                 fields = {field.name: record[field.name] for field in dataclasses.fields(Run)}
-                fields |= {"sizing": Sizing(**record["sizing"]), "levels": Levels(**record["levels"])}
+                fields |= {
+                    "sizing": Sizing(**record["sizing"]),
+                    "levels": Levels(**record["levels"]),
+                }
                 return Run(**fields)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.run_file}: is damaged or not rotdet's ({error!r}).") from None
@@ -84,10 +87,13 @@ class Workdir:
 
     def read_weights(self) -> Weights:
         if not self.weights_file.is_file():
-            raise InputError(f"{self.weights_file}: is missing. Run the training command to finish.")
+            raise InputError(
+                f"{self.weights_file}: is missing. Run the training command to finish."
+            )
         try:
             with safetensors.safe_open(self.weights_file, "numpy") as stored:
-                variables, metadata = {n: stored.get_tensor(n) for n in stored.keys()}, stored.metadata()  # noqa: SIM118
+                names, metadata = stored.keys(), stored.metadata()
+                variables = {name: stored.get_tensor(name) for name in names}
         except safetensors.SafetensorError as error:
             fix = "Delete it and run the training command again to restore it"
             raise InputError(f"{self.weights_file}: is damaged ({error}). {fix}.") from None

@@ -42,12 +42,16 @@ class Descent:
         return figure
 
 
-def _path(loss: BoxLoss, start: np.ndarray, target: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _path(
+    loss: BoxLoss, start: np.ndarray, target: np.ndarray, rates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     size = np.sqrt(start[2] * start[3])
     anchor = jnp.array([*start[:2], size, size, start[4]])
 
     def step(deltas: jax.Array, rate: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        value, gradient = jax.value_and_grad(lambda d: loss(decode_deltas(d, anchor), jnp.asarray(target)))(deltas)
+        value, gradient = jax.value_and_grad(
+            lambda d: loss(decode_deltas(d, anchor), jnp.asarray(target))
+        )(deltas)
         clipped = gradient / jnp.maximum(1, jnp.linalg.norm(gradient))
         return deltas - rate * clipped, (decode_deltas(deltas, anchor), value)
 

@@ -37,7 +37,9 @@ class Canvas:
         with open_image(image, levels.bands, apply_exif) as raster:  # type: ignore[arg-type]
             zoom = np.clip(max(raster.size), least, most) / max(raster.size)
             width, height = (max(1, round(side * zoom)) for side in raster.size)
-            pixels = read_window(raster, levels.for_image(raster), (0, 0, *raster.size), (width, height))
+            pixels = read_window(
+                raster, levels.for_image(raster), (0, 0, *raster.size), (width, height)
+            )
         self.picture = Image.fromarray(pixels)
         self._zoom = np.divide((width, height), raster.size)
         self._pen = ImageDraw.Draw(self.picture)
@@ -55,7 +57,11 @@ class Canvas:
         self._pen.text(place, text, colour, self._font, "ld", stroke_width=1, stroke_fill="black")
 
     def objects(
-        self, corners: np.ndarray, names: Sequence[str], colours: Sequence[Colour], notes: Sequence[str]
+        self,
+        corners: np.ndarray,
+        names: Sequence[str],
+        colours: Sequence[Colour],
+        notes: Sequence[str],
     ) -> None:
         crowded = len(corners) > _MOST_CAPTIONS
         for quad, colour in zip(corners, colours, strict=True):
@@ -80,7 +86,9 @@ def draw_detections(image: object, found: Detections, levels: Levels | None = No
     return canvas.picture
 
 
-def draw_labels(sample: Sample, classes: Sequence[str], levels: Levels | None = None) -> Image.Image:
+def draw_labels(
+    sample: Sample, classes: Sequence[str], levels: Levels | None = None
+) -> Image.Image:
     """A picture of a sample's labels, with difficult and don't-care objects in grey."""
     canvas = Canvas(sample.image, levels or Levels(), sample.apply_exif)
     flags = list(zip(sample.labels, sample.ignore, strict=True))

@@ -29,10 +29,14 @@ def literal(text: str) -> str:
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
-def draw_box(axes: Axes, box: ArrayLike, colour: Any, *, gaussian: bool = False, **style: Any) -> None:
+def draw_box(
+    axes: Axes, box: ArrayLike, colour: Any, *, gaussian: bool = False, **style: Any
+) -> None:
     """A box on image-like axes (y down), and if asked its Gaussian at one standard deviation."""
     cx, cy, w, h, theta = np.asarray(box, float)
-    axes.add_patch(Polygon(geometry.to_corners([cx, cy, w, h, theta]), fill=False, color=colour, **style))
+    axes.add_patch(
+        Polygon(geometry.to_corners([cx, cy, w, h, theta]), fill=False, color=colour, **style)
+    )
     if gaussian:
         axes.add_patch(Ellipse((cx, cy), w, h, angle=np.degrees(theta), color=colour, alpha=0.2))
     axes.set(aspect="equal", adjustable="datalim", xlabel="x (pixels)", ylabel="y (pixels)")

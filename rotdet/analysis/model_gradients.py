@@ -48,16 +48,22 @@ class ModelGradients:
             left.add_patch(Polygon(corners, fill=False, color=colours.to_rgba(amount), linewidth=2))
         tag = {"facecolor": "white", "pad": 1, "linewidth": 0}
         for index in shown:
-            left.text(*self.corners[index].mean(axis=0), str(index), bbox=tag, ha="center", va="center")
+            left.text(
+                *self.corners[index].mean(axis=0), str(index), bbox=tag, ha="center", va="center"
+            )
         left.set(title=f"Who gets the gradient of {literal(self.loss_name)}", xticks=[], yticks=[])
         figure.colorbar(colours, ax=left, label="total |gradient|")
         _, _, w, h, _ = geometry.from_points(self.corners).T
         names = [f"{i}: {w[i]:.0f} x {h[i]:.0f} px, {self.anchors[i]} anchors" for i in shown]
         starts = np.cumsum(self.gradient, axis=1) - self.gradient
         for column, parameter in enumerate(self.parameters):
-            right.barh(names, self.gradient[shown, column], left=starts[shown, column], label=parameter)
+            right.barh(
+                names, self.gradient[shown, column], left=starts[shown, column], label=parameter
+            )
         right.invert_yaxis()
-        right.set(title="By object and parameter", xlabel="|d loss / d output|, summed over anchors")
+        right.set(
+            title="By object and parameter", xlabel="|d loss / d output|, summed over anchors"
+        )
         right.legend()
         return figure
 
@@ -85,14 +91,18 @@ def model_gradients(
     if loss is not None:
         regression, own = make_regression(loss), regression
         probe = jax.numpy.zeros((1, own.size)), jax.numpy.array([[0.0, 0, 2, 1, 0]])
-        if regression.outputs != own.outputs or not np.allclose(regression.decode(*probe), own.decode(*probe)):
+        if regression.outputs != own.outputs or not np.allclose(
+            regression.decode(*probe), own.decode(*probe)
+        ):
             raise InputError(f"{loss} reads a head's outputs differently from {trained['name']}.")
 
     @jax.jit
     def measure(variables: Any, batch: Any) -> Any:
         stage = detector.stages(variables, batch["image"])[-1]._replace(regression=regression)
         match = stage.match(batch)
-        values, pullback = jax.vjp(lambda o: stage._replace(outputs=o).box_losses(batch, match), stage.outputs)
+        values, pullback = jax.vjp(
+            lambda o: stage._replace(outputs=o).box_losses(batch, match), stage.outputs
+        )
         return match[0], values[0], pullback(jax.numpy.ones_like(values))[0][0]
 
     match, values, by_output = jax.device_get(measure(detector.variables, batch))

@@ -34,10 +34,16 @@ def box_loss(name: str, **options: Any) -> BoxLoss:
 def labelled(losses: Losses) -> dict[str, BoxLoss]:
     if not isinstance(losses, Mapping):
         listed = [losses] if isinstance(losses, str) or callable(losses) else list(losses)
-        names = [loss if isinstance(loss, str) else getattr(loss, "__name__", "loss") for loss in listed]
-        names = [name if names.count(name) == 1 else f"{name} {i}" for i, name in enumerate(names, 1)]
+        names = [
+            loss if isinstance(loss, str) else getattr(loss, "__name__", "loss") for loss in listed
+        ]
+        names = [
+            name if names.count(name) == 1 else f"{name} {i}" for i, name in enumerate(names, 1)
+        ]
         losses = dict(zip(names, listed, strict=True))
-    return {name: box_loss(loss) if isinstance(loss, str) else loss for name, loss in losses.items()}
+    return {
+        name: box_loss(loss) if isinstance(loss, str) else loss for name, loss in losses.items()
+    }
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -68,10 +74,14 @@ class Gradients:
         width = 0.8 / len(self.gradient)
         for index, (name, gradient) in enumerate(self.gradient.items()):
             label = f"{literal(name)}: loss {self.value[name]:.3f}"
-            right.bar(np.arange(5) - 0.4 + (index + 0.5) * width, gradient * units, width, label=label)
+            right.bar(
+                np.arange(5) - 0.4 + (index + 0.5) * width, gradient * units, width, label=label
+            )
         right.set_xticks(range(5), ["cx / size", "cy / size", "ln w", "ln h", "theta (rad)"])
         right.axhline(0, color="black", linewidth=0.8)
-        right.set(title="Gradient by each parameter of the prediction", ylabel="d loss / d parameter")
+        right.set(
+            title="Gradient by each parameter of the prediction", ylabel="d loss / d parameter"
+        )
         right.legend()
         return figure
 
@@ -80,6 +90,8 @@ def gradients(losses: Losses, prediction: ArrayLike, target: ArrayLike) -> Gradi
     """Each loss's value, and its gradient by the prediction. The boxes broadcast."""
     boxes = np.broadcast_arrays(np.asarray(prediction, float), np.asarray(target, float))
     iou = geometry.iou(*boxes)
-    found = {n: jax.device_get(_value_and_gradient(loss, *boxes)) for n, loss in labelled(losses).items()}
+    found = {
+        n: jax.device_get(_value_and_gradient(loss, *boxes)) for n, loss in labelled(losses).items()
+    }
     value, gradient = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
     return Gradients(boxes[0], boxes[1], iou, value, gradient)

@@ -16,7 +16,9 @@ def plot_training(rows: Sequence[Mapping[str, Any]]) -> Plot:
     left, right = figure.subplots(1, 2, sharex=True)
     steps = [row for row in rows if "loss" in row]
     for key in ("loss", "class_loss", "box_loss"):
-        left.plot([row["step"] for row in steps], [row[key] for row in steps], label=key.replace("_", " "))
+        left.plot(
+            [row["step"] for row in steps], [row[key] for row in steps], label=key.replace("_", " ")
+        )
     scored = [row for row in rows if "validation" in row]
     for key in scored[-1]["validation"]:
         values = [100 * row["validation"][key] for row in scored]

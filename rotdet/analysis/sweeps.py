@@ -51,13 +51,27 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     "angle": _Kind(_turned, np.linspace(-90, 90, _POINTS), "turn of the prediction (degrees)", 4),
-    "offset": _Kind(_shifted, np.linspace(-1, 1, _POINTS), "shift of the prediction along x (pixels)", 0),
-    "size": _Kind(_resized, np.geomspace(1 / 4, 4, _POINTS), "size of the prediction (times)", 2, True),
+    "offset": _Kind(
+        _shifted, np.linspace(-1, 1, _POINTS), "shift of the prediction along x (pixels)", 0
+    ),
+    "size": _Kind(
+        _resized, np.geomspace(1 / 4, 4, _POINTS), "size of the prediction (times)", 2, True
+    ),
     "aspect_ratio": _Kind(
-        _stretched, np.geomspace(1, 32, _POINTS), "aspect ratio of both boxes, at one area", 4, True, (0, 0, 0, 0, 0.05)
+        _stretched,
+        np.geomspace(1, 32, _POINTS),
+        "aspect ratio of both boxes, at one area",
+        4,
+        True,
+        (0, 0, 0, 0, 0.05),
     ),
     "scale": _Kind(
-        _scaled, np.geomspace(1 / 16, 16, _POINTS), "scale of both boxes (times)", 4, True, (0.05, 0.1, -0.1, 0.1, 0.1)
+        _scaled,
+        np.geomspace(1 / 16, 16, _POINTS),
+        "scale of both boxes (times)",
+        4,
+        True,
+        (0.05, 0.1, -0.1, 0.1, 0.1),
     ),
 }
 
@@ -78,7 +92,9 @@ class Sweep(Gradients):
         left.plot(self.x, 1 - self.iou, "k:", label="1 - IoU")
         parameter = PARAMETERS[kind.parameter]
         left.set(title=f"Loss against {self.over.replace('_', ' ')}", ylabel="loss")
-        right.set(title=f"Gradient by the prediction's {parameter}", ylabel=f"d loss / d {parameter}")
+        right.set(
+            title=f"Gradient by the prediction's {parameter}", ylabel=f"d loss / d {parameter}"
+        )
         for axes in (left, right):
             axes.set_xlabel(kind.axis)
             if kind.logarithmic:
@@ -97,7 +113,7 @@ def sweep(
     prediction: ArrayLike | None = None,
     values: ArrayLike | None = None,
 ) -> Sweep:
-    """Varies the prediction's "angle", "offset" or "size", or both boxes' "aspect_ratio" or "scale".
+    """Varies a prediction's "angle", "offset" or "size", or the pair's "aspect_ratio" or "scale".
 
     The prediction starts on the target for the first three, and a little off it for the others.
     """

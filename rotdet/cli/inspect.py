@@ -18,7 +18,9 @@ def _print(summary: dict[str, Any]) -> None:
     splits = summary["splits"]
     print(f"Format: {summary['format']}\n")
     counts = ("images", "objects", "ignored", "empty", "missing_images")
-    print_table([("", *splits), *((c.replace("_", " "), *(s[c] for s in splits.values())) for c in counts)])
+    print_table(
+        [("", *splits), *((c.replace("_", " "), *(s[c] for s in splits.values())) for c in counts)]
+    )
     if summary["lists"]:
         lists = ", ".join(f"{name} ({count})" for name, count in summary["lists"].items())
         print(f"Other lists for --split: {printable(lists)}\n")

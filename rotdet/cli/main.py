@@ -37,7 +37,9 @@ def _add_bands(command: argparse.ArgumentParser) -> None:
 
 def _add_views(command: argparse.ArgumentParser) -> None:
     about = "test at each of these multiples of the training scale"
-    command.add_argument("--scales", type=_list_of(float), default=(1.0,), metavar="0.5,1,1.5", help=about)
+    command.add_argument(
+        "--scales", type=_list_of(float), default=(1.0,), metavar="0.5,1,1.5", help=about
+    )
     command.add_argument("--flip", action="store_true", help="also test each image mirrored")
     _add_bands(command)
 
@@ -51,12 +53,16 @@ def build_parser() -> argparse.ArgumentParser:
     def add(name: str, about: str, example: str) -> argparse.ArgumentParser:
         epilog = f"example: rotdet {name} {example}"
         raw = argparse.RawDescriptionHelpFormatter
-        return commands.add_parser(name, help=about, description=about, epilog=epilog, formatter_class=raw)
+        return commands.add_parser(
+            name, help=about, description=about, epilog=epilog, formatter_class=raw
+        )
 
     demo = add("demo", "train and score a small model on generated scenes", "--workdir runs/demo")
     demo.add_argument("--workdir", type=Path, default=Path("runs/demo"), metavar="DIR")
 
-    inspect = add("inspect", "report what a data set holds, and its problems", "DATA --draw pictures")
+    inspect = add(
+        "inspect", "report what a data set holds, and its problems", "DATA --draw pictures"
+    )
     inspect.add_argument("data", type=Path, metavar="DATA", help=_DATA_HELP)
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
     inspect.add_argument("--draw", type=Path, metavar="DIR", help="draw the labels on their images")
@@ -70,32 +76,50 @@ def build_parser() -> argparse.ArgumentParser:
     convert.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     _add_format(convert)
 
-    train = add("train", "train a detector, or resume its run", "--data DATA --workdir runs/a --minutes 10")
+    train = add(
+        "train", "train a detector, or resume its run", "--data DATA --workdir runs/a --minutes 10"
+    )
     train.add_argument("--data", type=Path, help=_DATA_HELP)
     train.add_argument("--workdir", type=Path, required=True, metavar="DIR")
     train.add_argument("--config", default="default", metavar="NAME_OR_FILE")
-    train.add_argument("--minutes", type=float, metavar="M", help="fit the whole run into this time")
-    train.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
+    train.add_argument(
+        "--minutes", type=float, metavar="M", help="fit the whole run into this time"
+    )
+    train.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting"
+    )
     _add_format(train)
 
     evaluate = add("evaluate", "score a model or result files", "--data DATA --model runs/a")
     evaluate.add_argument("--data", type=Path, required=True, help=_DATA_HELP)
     source = evaluate.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", type=Path, metavar="DIR", help="a training run's workdir")
-    source.add_argument("--detections", type=Path, metavar="PATH", help="result files, or their zip")
-    evaluate.add_argument("--split", metavar="NAME", help="by default test, then val, then the only one")
+    source.add_argument(
+        "--detections", type=Path, metavar="PATH", help="result files, or their zip"
+    )
+    evaluate.add_argument(
+        "--split", metavar="NAME", help="by default test, then val, then the only one"
+    )
     evaluate.add_argument("--protocol", choices=("dota", "area", "coco", "icdar", "msra"))
-    evaluate.add_argument("--min-score", type=_fraction, metavar="S", help="drop detections below this")
-    evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="plot precision against recall")
+    evaluate.add_argument(
+        "--min-score", type=_fraction, metavar="S", help="drop detections below this"
+    )
+    evaluate.add_argument(
+        "--plot", type=Path, metavar="FILE.png", help="plot precision against recall"
+    )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     _add_format(evaluate)
     _add_views(evaluate)
 
-    predict = add("predict", "find objects in images of any size", "--model runs/a photos --out found --draw")
+    predict = add(
+        "predict", "find objects in images of any size", "--model runs/a photos --out found --draw"
+    )
     predict.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     predict.add_argument("--model", type=Path, required=True, metavar="DIR")
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
-    predict.add_argument("--format", default="json", choices=("json", "dota", "icdar", "yolo", "geojson"))
+    predict.add_argument(
+        "--format", default="json", choices=("json", "dota", "icdar", "yolo", "geojson")
+    )
     about = "by default the cut-off chosen on validation data, or 0.001 for dota"
     predict.add_argument("--min-score", type=_fraction, metavar="S", help=about)
     predict.add_argument("--draw", action="store_true", help="also write pictures")

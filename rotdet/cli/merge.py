@@ -16,4 +16,4 @@ def run(arguments: Namespace) -> None:
     with output_files(arguments.out, file_names([], classes, "dota")):
         write_detections(images, classes, "dota", arguments.out)
     kept = sum(map(len, merged.values()))
-    print(f"Kept {kept} of {len(results.images)} detections on {len(images)} images, in {arguments.out}.")
+    print(f"Kept {kept} of {len(results.images)} detections, in {arguments.out}.")

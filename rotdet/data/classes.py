@@ -40,5 +40,7 @@ def name_classes(
             merged = f"{meant!r} and {known!r} differ only in case, and count as one class."
             stranger = f"the class {name!r} is not one of {', '.join(classes)}. Correct it."
             line = sheet.lines[sheet.names.index(name)]
-            problems.append(Problem(sheet.file.path, line, merged if known else stranger, not known))
+            problems.append(
+                Problem(sheet.file.path, line, merged if known else stranger, not known)
+            )
     return classes, numbers

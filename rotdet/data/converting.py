@@ -48,7 +48,9 @@ def _yaml(dataset: Dataset, folders: dict[str, str]) -> str:
     lines = [f"{split}: {folder}/images" for split, folder in folders.items()]
     if "all" in folders:
         lines = [f"{split}: images" for split in ("train", "val")]
-    names = [f"  {i}: {json.dumps(name, ensure_ascii=False)}" for i, name in enumerate(dataset.classes)]
+    names = [
+        f"  {i}: {json.dumps(name, ensure_ascii=False)}" for i, name in enumerate(dataset.classes)
+    ]
     return "\n".join([*lines, "names:", *names, ""])
 
 
@@ -57,16 +59,30 @@ def _losses(dataset: Dataset, samples: Sequence[Sample], target: str) -> list[st
     ignored = sum(int(sample.ignore.sum()) for sample in samples)
     used = set(np.concatenate([sample.labels for sample in samples]).tolist())
     unused = [name for label, name in enumerate(dataset.classes) if label not in used]
-    rounded = sum(int((np.abs(s.corners - s.corners.round()) > 1e-6).any(axis=(1, 2)).sum()) for s in samples) if target == "icdar" else 0
+    rounded = (
+        sum(
+            int((np.abs(s.corners - s.corners.round()) > 1e-6).any(axis=(1, 2)).sum())
+            for s in samples
+        )
+        if target == "icdar"
+        else 0
+    )
     renamed = [name for name in dataset.classes if dota.written_name(name) != name]
     lost = {
-        f"YOLO has no difficult flag: {ignored} such objects became ordinary ones.": target == "yolo" and ignored,
+        f"YOLO has no difficult flag: {ignored} such objects became ordinary ones.": target
+        == "yolo"
+        and ignored,
         f"ICDAR has whole pixels: {rounded} outlines were rounded.": rounded,
-        "ICDAR has no classes: their names became the text, which reads back as one class.": target == "icdar" and dataset.classes != ("text",),
+        "ICDAR has no classes: their names became the text, which reads back as one class.": target
+        == "icdar"
+        and dataset.classes != ("text",),
         "The transcriptions were left out.": target != "icdar" and any(s.texts for s in samples),
         f"Classes with no object were left out: {', '.join(unused)}.": target == "dota" and unused,
-        f"DOTA has no separators in names: hyphens replace them in {', '.join(renamed)}.": target == "dota" and renamed,
-        f"Image lists were left out: {', '.join(dataset.lists)}.": dataset.lists.keys() - {"trainval"},
+        f"DOTA has no separators in names: hyphens replace them in {', '.join(renamed)}.": target
+        == "dota"
+        and renamed,
+        f"Image lists were left out: {', '.join(dataset.lists)}.": dataset.lists.keys()
+        - {"trainval"},
     }
     return [message for message, applies in lost.items() if applies]
 
@@ -77,7 +93,9 @@ def convert(dataset: Dataset, target: str, out: Path) -> list[str]:
     require_pixels(everything)
     for sample in everything:
         if target == "yolo" and sample.size is None:
-            raise InputError(f"{sample.label_file}: YOLO needs the size of its image, which is missing.")
+            raise InputError(
+                f"{sample.label_file}: YOLO needs the size of its image, which is missing."
+            )
     make_empty_folder(out)
     folders = {split: "" if split == "all" else split for split in dataset.splits}
     for split, samples in dataset.splits.items():

@@ -17,7 +17,9 @@ from rotdet.data.records import require_images
 
 
 class _Downloaded(RotatedObjects, skip_registration=True):
-    MANUAL_DOWNLOAD_INSTRUCTIONS = "Unpack the official download, and give its folder as manual_dir."
+    MANUAL_DOWNLOAD_INSTRUCTIONS = (
+        "Unpack the official download, and give its folder as manual_dir."
+    )
     FORMAT: ClassVar[str]
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class Listing:
         return [path for path in self.files if path.name.lower().endswith(suffixes)]
 
     def candidates(self, suffix: str) -> list[Path]:
-        return [path for path in self.with_suffix(suffix) if not _NOT_LABELS.match(path.name.lower())]
+        return [
+            path for path in self.with_suffix(suffix) if not _NOT_LABELS.match(path.name.lower())
+        ]
 
 
 def walk(folder: Path) -> list[Path]:
@@ -80,7 +82,9 @@ def _unpacked(path: Path) -> Path:
                 if not folder.exists():
                     draft.rename(folder)
             except zipfile.BadZipFile as error:
-                raise InputError(f"{path}: is damaged ({error}). Download or pack it again.") from None
+                raise InputError(
+                    f"{path}: is damaged ({error}). Download or pack it again."
+                ) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     return folder

@@ -28,7 +28,9 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except (OSError, SyntaxError) as error:  # Pillow raises SyntaxError for a broken PNG.
         reason = error.__cause__ or error
-        raise InputError(f"{path}: cannot read this image ({reason}). Replace or remove it.") from None
+        raise InputError(
+            f"{path}: cannot read this image ({reason}). Replace or remove it."
+        ) from None
 
 
 def _pick_bands(where: object, count: int, bands: Sequence[int], colour: bool) -> list[int]:
@@ -54,7 +56,11 @@ class ArrayRaster:
             raise InputError(f"Expected an image of (height, width, bands), got {pixels.shape}.")
         count = pixels.shape[2]
         chosen = _pick_bands("The array", count, bands, count == 4 and pixels.dtype == np.uint8)
-        self._pixels = pixels if chosen == [1, 2, 3][:count] and count < 4 else pixels[..., np.array(chosen) - 1]
+        self._pixels = (
+            pixels
+            if chosen == [1, 2, 3][:count] and count < 4
+            else pixels[..., np.array(chosen) - 1]
+        )
         self.size = pixels.shape[1], pixels.shape[0]
         self.dtype = pixels.dtype
         self.nodata = None

@@ -1,6 +1,7 @@
 """Turns any raster into the RGB bytes that a network takes."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -87,7 +88,7 @@ def read_window(
     rows = np.linspace(0, size[1], strips + 1).round().astype(int).tolist()
     method = cv2.INTER_AREA if size[0] < right - left else cv2.INTER_LINEAR
     parts = []
-    for first, last in zip(rows, rows[1:], strict=False):
+    for first, last in itertools.pairwise(rows):
         y0, y1 = (top + round(row * (bottom - top) / size[1]) for row in (first, last))
         pixels = levels.to_bytes(raster.read(left, y0, right, y1))
         parts.append(cv2.resize(pixels, (size[0], last - first), interpolation=method))

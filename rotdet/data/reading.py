@@ -27,7 +27,10 @@ def _choose_format(path: Path, listing: Listing, requested: str | None) -> tuple
         if name not in FORMATS:
             raise unknown("data format", requested, FORMATS)
         agrees = not found or any(name.startswith(other) for other in found)
-        return name, "" if agrees else f" The files look like {found[0]}: use --data-format {found[0]}."
+        return (
+            name,
+            "" if agrees else f" The files look like {found[0]}: use --data-format {found[0]}.",
+        )
     if len(found) > 1:
         raise InputError(f"{path}: holds {' and '.join(found)} labels. Choose with --data-format.")
     if not found:
@@ -92,7 +95,9 @@ def _measure(
             return size, False
     if sheet.size and sheet.size != size:
         message = "gives the size of {} as {} x {}, but it is {} x {}. Check with inspect --draw."
-        problems.append(Problem(sheet.file.path, None, message.format(image.name, *sheet.size, *size)))
+        problems.append(
+            Problem(sheet.file.path, None, message.format(image.name, *sheet.size, *size))
+        )
     return size, apply_exif
 
 
@@ -140,7 +145,9 @@ def _samples(
     problems: list[Problem],
 ) -> list[Sample]:
     measured = [_measure(sheet, image_of.get(sheet), apply_exif, problems) for sheet in sheets]
-    scales = [(s.normalised and size) or (1, 1) for s, (size, _) in zip(sheets, measured, strict=True)]
+    scales = [
+        (s.normalised and size) or (1, 1) for s, (size, _) in zip(sheets, measured, strict=True)
+    ]
     corners, solid = quadrilaterals(sheets, scales)
     labels = np.array([numbers[name] for sheet in sheets for name in sheet.names], int)
     ignore = np.array([flag for sheet in sheets for flag in sheet.ignore], bool)
@@ -163,7 +170,7 @@ def _samples(
                 size,
                 exif,
                 list(itertools.compress(sheet.texts, own)),
-                sheet.image.name if sheet.image.suffix != sheet.file.path.suffix else "",
+                sheet.image.name if sheet.shares_file else "",
                 normalised=sheet.normalised and size is None,
             )
         )
@@ -187,7 +194,9 @@ def read_dataset(
     problems = [p._replace(message=p.message + hint * p.fatal) for p in problems]
 
     stems = {path.stem.casefold() for path in (*images, *(sheet.image for sheet in sheets))}
-    lists = splits.read_lists(strays if reader.suffix == ".txt" else listing.candidates(".txt"), stems)
+    lists = splits.read_lists(
+        strays if reader.suffix == ".txt" else listing.candidates(".txt"), stems
+    )
     strays = [stray for stray in strays if stray.stem not in lists]
     problems += [Problem(stray, None, f"skipped: it holds no {name} labels.") for stray in strays]
     if not sheets and not any(problem.fatal for problem in problems):
@@ -211,7 +220,9 @@ def read_dataset(
     parts, subsets = splits.arrange(by_folder, members, problems)
     names = {}
     for indices in parts.values():
-        files = [image_of.get(sheets[i]) or sheets[i].file.path.parent / sheets[i].image for i in indices]
+        files = [
+            image_of.get(sheets[i]) or sheets[i].file.path.parent / sheets[i].image for i in indices
+        ]
         names |= dict(zip(indices, unique_names(files), strict=True))
     classes, numbers = name_classes(sheets, reader, listing, problems)
     samples = _samples(sheets, image_of, names, numbers, reader.apply_exif, problems)

@@ -59,7 +59,9 @@ class Dataset:
 
     @property
     def scoring_split(self) -> str:
-        return next((name for name in ("test", "val") if name in self.splits), next(iter(self.splits)))
+        return next(
+            (name for name in ("test", "val") if name in self.splits), next(iter(self.splits))
+        )
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """The same data numbered by `classes`, which must name every labelled class."""

@@ -49,7 +49,8 @@ class Results:
 def _read_dota(file: LabelFile, results: Results) -> None:
     name = unquote(file.path.stem[len("Task1_") :])
     results.sources.setdefault(name, file.path)
-    for file.line, fields, line in rows(file):
+    for number, fields, line in rows(file):
+        file.line = number
         image = fields[0]
         if len(fields) != 10:
             # The image's name may hold spaces or commas: it is all that precedes nine numbers.
@@ -63,7 +64,8 @@ def _read_dota(file: LabelFile, results: Results) -> None:
 
 def _read_icdar(file: LabelFile, results: Results) -> None:
     image = unquote(file.path.stem[len("res_") :])
-    for file.line, fields, line in rows(file):
+    for number, fields, line in rows(file):
+        file.line = number
         corners = numbers(fields, 8, "x1,y1,x2,y2,x3,y3,x4,y4[,score]", line)
         scored = len(fields) > 8 and is_number(fields[8]) and 0 <= float(fields[8]) <= 1
         results.add(image, "", [float(fields[8]) if scored else 1.0, *corners], file)
@@ -71,7 +73,8 @@ def _read_icdar(file: LabelFile, results: Results) -> None:
 
 def _read_yolo(file: LabelFile, results: Results) -> None:
     layout = "class x1 y1 x2 y2 x3 y3 x4 y4 score"
-    for file.line, fields, line in rows(file):
+    for number, fields, line in rows(file):
+        file.line = number
         label, *corners, score = numbers(fields, 10, layout, line)
         if len(fields) > 10 or not label.is_integer():
             raise LabelError(f"expected `{layout}`, or DOTA's files named Task1_<class>.txt.")
@@ -134,7 +137,11 @@ def read_results(path: Path) -> Results:
 
 
 def group_by_image(
-    images: Sequence[str], scores: np.ndarray, corners: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+    images: Sequence[str],
+    scores: np.ndarray,
+    corners: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
 ) -> dict[str, Detections]:
     """Each image's rows, in their order."""
     members = defaultdict(list)
@@ -204,5 +211,5 @@ def _image_index(names: set[str], samples: Sequence[Sample], notes: list[str]) -
                 f"The results name images such as {strangers[0]!r}, but the labels have names "
                 f"such as {samples[0].name!r}. {fix}"
             )
-        notes.append(f"{len(strangers)} images of the results, such as {strangers[0]!r}, are not in this split.")
+        notes.append(f"{len(strangers)} images, such as {strangers[0]!r}, are not in this split.")
     return index

@@ -54,7 +54,9 @@ def make_scene(
     boxes, labels = np.zeros((0, 5)), []
     for label in rng.integers(len(classes), size=rng.integers(3, 10) * size**2 // 128**2):
         length, ratio = (rng.uniform(*limits) for limits in KINDS[classes[label]][:2])
-        box = np.array([*rng.uniform(0, size, 2), length, length / ratio, rng.uniform(0, 2 * np.pi)])
+        box = np.array(
+            [*rng.uniform(0, size, 2), length, length / ratio, rng.uniform(0, 2 * np.pi)]
+        )
         extent = geometry.bounds(geometry.to_corners(box))
         box[:2] += np.maximum(-extent[:2], 0) + np.minimum(size - extent[2:], 0)
         if not geometry.intersection(box + np.array([0, 0, 4, 4, 0]), boxes).any():

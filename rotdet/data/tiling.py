@@ -98,7 +98,9 @@ def objects_in(tile: Tile, sample: Sample) -> dict[str, np.ndarray]:
 
 
 def cut_objects(
-    corners: Float[np.ndarray, "objects 4 2"], ignore: Bool[np.ndarray, " objects"], size: Sequence[int]
+    corners: Float[np.ndarray, "objects 4 2"],
+    ignore: Bool[np.ndarray, " objects"],
+    size: Sequence[int],
 ) -> tuple[Bool[np.ndarray, " objects"], np.ndarray, np.ndarray]:
     """Which objects show in a frame of `size`, then their corners and ignore flags there.
 

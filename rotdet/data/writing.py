@@ -36,7 +36,12 @@ def _json(images: Sequence[Predicted], classes: Sequence[str]) -> Files:
             "corners": found.corners.round(3).tolist(),
         }
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return {"name": image.name, "file": str(image.image), "size": image.size, "detections": rows}
+        return {
+            "name": image.name,
+            "file": str(image.image),
+            "size": image.size,
+            "detections": rows,
+        }
 
     yield "detections.json", json.dumps({"classes": classes, "images": list(map(entry, images))})
 
@@ -45,7 +50,9 @@ def _dota(images: Sequence[Predicted], classes: Sequence[str]) -> Files:
     lines: list[list[str]] = [[] for _ in classes]
     for name, found, *_ in images:
         one_line = " ".join(name.splitlines())
-        rows = zip(found.labels.tolist(), found.scores.tolist(), coordinates(found.corners, 3), strict=True)
+        rows = zip(
+            found.labels.tolist(), found.scores.tolist(), coordinates(found.corners, 3), strict=True
+        )
         for label, score, xy in rows:
             lines[label].append(f"{one_line} {score:.12g} {' '.join(xy)}\n")
     for name, own in zip(classes, lines, strict=True):
@@ -100,7 +107,9 @@ def _geojson(images: Sequence[Predicted], classes: Sequence[str]) -> Files:
                 "geometry": {"type": "Polygon", "coordinates": [ring[[0, 1, 2, 3, 0]].tolist()]},
                 "properties": {"class": label, "score": round(score, 6)},
             }
-            for ring, label, score in zip(rings.round(9), found.names, found.scores.tolist(), strict=True)
+            for ring, label, score in zip(
+                rings.round(9), found.names, found.scores.tolist(), strict=True
+            )
         ]
         collection = {"type": "FeatureCollection", "features": features}
         yield f"{escape_name(name)}.geojson", json.dumps(collection)
@@ -122,7 +131,9 @@ _SUBMITTED = ("dota", "icdar")
 def file_names(images: Sequence[Predicted], classes: Sequence[str], kind: str) -> list[str]:
     """The files that `write_detections` would write. Raises if it could not."""
     empty = [image._replace(found=image.found[:0]) for image in images]
-    return [name for name, _ in WRITERS[kind](empty, classes)] + [_SUBMISSION] * (kind in _SUBMITTED)
+    return [name for name, _ in WRITERS[kind](empty, classes)] + [_SUBMISSION] * (
+        kind in _SUBMITTED
+    )
 
 
 def write_detections(
@@ -135,6 +146,8 @@ def write_detections(
         written[-1].parent.mkdir(parents=True, exist_ok=True)
         written[-1].write_text(text, encoding="utf-8", newline="\n")
     if kind in _SUBMITTED:
-        with zipfile.ZipFile(folder / _SUBMISSION, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(
+            folder / _SUBMISSION, "w", zipfile.ZIP_DEFLATED, compresslevel=1
+        ) as archive:
             for path in written:
                 archive.write(path, path.name)

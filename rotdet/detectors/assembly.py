@@ -18,11 +18,20 @@ DETECTORS = {"retinanet": RetinaNet}
 _PAPERS_HEAD = {
     "width": 256,
     "tower_depth": 4,
+    "tower_norm": False,
+    "max_level": 7,
     "anchor_size": 4.0,
     "anchor_ratios": (1, 1 / 2, 2, 1 / 3, 3, 1 / 5, 5),
 }
 # The papers' head would cost three times as much as ResNet-18.
-_LIGHT_HEAD = {"width": 64, "tower_depth": 2, "anchor_size": 2.0, "anchor_ratios": (1, 1 / 2, 2)}
+_LIGHT_HEAD = {
+    "width": 64,
+    "tower_depth": 2,
+    "tower_norm": True,
+    "max_level": 6,
+    "anchor_size": 2.0,
+    "anchor_ratios": (1, 1 / 2, 2, 1 / 4, 4),
+}
 
 
 def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,4 +79,5 @@ def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: i
         regression=build_regression(loss),
         classes=classes,
         tower_depth=model["tower_depth"],
+        tower_norm=model["tower_norm"],
     )

@@ -111,7 +111,9 @@ def _with_coded_angle(
     def between(prediction: Array, target: Array) -> Array:
         # The logits of a head that is all but sure of the predicted angle.
         share = 0.02 + 0.96 * labels(prediction, size)
-        placement = centre_and_sides(geometry.to_le90(prediction), geometry.to_le90(target), None, BETA)
+        placement = centre_and_sides(
+            geometry.to_le90(prediction), geometry.to_le90(target), None, BETA
+        )
         return placement + angle_loss(jnp.log(share / (1 - share)), target)
 
     return Regression(_DELTAS[:4] + _DELTAS[4:] * size, decode, loss, between, 1.0)

@@ -19,6 +19,7 @@ class RetinaNet(nn.Module):
     regression: Regression
     classes: int
     tower_depth: int = 4
+    tower_norm: bool = False
 
     @nn.compact
     def __call__(
@@ -26,7 +27,12 @@ class RetinaNet(nn.Module):
     ) -> list[Stage]:
         maps = self.neck(self.backbone(images, train))
         head = DenseHead(
-            self.tower_depth, self.anchors.per_cell, self.classes, self.regression.size, name="head"
+            self.tower_depth,
+            self.tower_norm,
+            self.anchors.per_cell,
+            self.classes,
+            self.regression.size,
+            name="head",
         )
         logits, outputs = head(maps)
         anchors = self.anchors.boxes(self.neck.levels, [x.shape[1:3] for x in maps])

@@ -70,7 +70,9 @@ def neighbouring(
 def first_come(pairs: Pairs) -> Pairs:
     """One-to-one matches: each pair in turn, if both its members are still free."""
     used_found, used_targets, chosen = set(), set(), []
-    for index, (found, target) in enumerate(zip(pairs.found.tolist(), pairs.target.tolist(), strict=True)):
+    for index, (found, target) in enumerate(
+        zip(pairs.found.tolist(), pairs.target.tolist(), strict=True)
+    ):
         if found not in used_found and target not in used_targets:
             used_found.add(found)
             used_targets.add(target)

@@ -122,7 +122,9 @@ class Detector:
     ) -> Iterator[_Job]:
         saved = self.run.levels.with_bands(bands)
         for image in images:
-            source: Any = (image.image, image.apply_exif) if isinstance(image, Sample) else (image, True)
+            source: Any = (
+                (image.image, image.apply_exif) if isinstance(image, Sample) else (image, True)
+            )
             with open_image(source[0], saved.bands, source[1]) as raster:
                 levels = saved.for_image(raster)
                 read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
@@ -130,7 +132,9 @@ class Detector:
                 for number, view in enumerate(planned, 1):
                     pixels = read(view.tile.window, view.tile.size)
                     height, width, _ = pixels.shape
-                    padded = np.zeros((*views.padded_shape(self.run.sizing, view.tile.size), 3), np.uint8)
+                    padded = np.zeros(
+                        (*views.padded_shape(self.run.sizing, view.tile.size), 3), np.uint8
+                    )
                     padded[:height, :width] = pixels[:, ::-1] if view.mirrored else pixels
                     yield _Job(view, padded, number, len(planned))
 

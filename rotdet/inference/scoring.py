@@ -23,10 +23,16 @@ def score_model(
         by_cut_off = find_protocol(protocol).metric == "Hmean"
         min_score = detector.min_score if by_cut_off else SCORING_MIN_SCORE
         if by_cut_off:
-            console.say(f"Counting detections that score {min_score:.3g}, the model's cut-off, or more.")
+            console.say(
+                f"Counting detections that score {min_score:.3g}, the model's cut-off, or more."
+            )
     if split == "all" and str(dataset.path.resolve()) == detector.run.config["data"]["path"]:
-        console.say("Note: the model was trained on most of these images, so this score flatters it.")
-    samples, missing = require_images(dataset.with_classes(detector.classes).split(split), dataset.path)
+        console.say(
+            "Note: the model was trained on most of these images, so this score flatters it."
+        )
+    samples, missing = require_images(
+        dataset.with_classes(detector.classes).split(split), dataset.path
+    )
     if missing:
         console.say(f"Note: {len(missing)} labels of {split} have no image and are not scored.")
     with console.counting("Detecting", len(samples)) as update:

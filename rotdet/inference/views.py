@@ -78,6 +78,8 @@ def merge(sightings: Sequence[Sighting], nms_iou: float, quads: bool) -> Sightin
         return sightings[0]
     corners, scores, labels, cut = map(np.concatenate, zip(*sightings, strict=True))
     shapes = corners if quads else geometry.from_points(corners)
-    kept = np.flatnonzero(geometry.scene_nms(shapes, scores * np.where(cut, 0.5, 1), nms_iou, labels))
+    kept = np.flatnonzero(
+        geometry.scene_nms(shapes, scores * np.where(cut, 0.5, 1), nms_iou, labels)
+    )
     kept = kept[np.argsort(-scores[kept], kind="stable")]
     return Sighting(corners[kept], scores[kept], labels[kept], cut[kept])

@@ -15,6 +15,7 @@ class Tower(nn.Module):
     """3x3 convolutions shared by all levels, ending in `size` numbers for each anchor."""
 
     depth: int
+    normalised: bool
     anchors: int
     size: int
     bias: float = 0.0
@@ -26,7 +27,12 @@ class Tower(nn.Module):
         hidden_init = nn.initializers.normal(0.01 * 256 / width)
         for index in range(self.depth):
             hidden = Conv(width, kernel_init=hidden_init, name=f"hidden{index}")
-            maps = [nn.relu(hidden(x)) for x in maps]
+            maps = [hidden(x) for x in maps]
+            if self.normalised:
+                # Per pixel, so that a crop, a tile and a whole image are treated alike.
+                norm = nn.LayerNorm(dtype=maps[0].dtype, name=f"norm{index}")
+                maps = [norm(x) for x in maps]
+            maps = [nn.relu(x) for x in maps]
         output = Conv(
             self.anchors * self.size,
             kernel_init=nn.initializers.normal(0.01),
@@ -41,6 +47,7 @@ class DenseHead(nn.Module):
     """Class logits and box outputs, ordered by level, row, column and anchor."""
 
     depth: int
+    normalised: bool
     anchors: int
     classes: int
     box_size: int
@@ -50,5 +57,6 @@ class DenseHead(nn.Module):
         self, maps: list[Array]
     ) -> tuple[Float[Array, "batch anchors classes"], Float[Array, "batch anchors size"]]:
         bias = math.log(_PRIOR / (1 - _PRIOR))
-        logits = Tower(self.depth, self.anchors, self.classes, bias, name="classes")(maps)
-        return logits, Tower(self.depth, self.anchors, self.box_size, name="boxes")(maps)
+        shape = self.depth, self.normalised, self.anchors
+        logits = Tower(*shape, self.classes, bias, name="classes")(maps)
+        return logits, Tower(*shape, self.box_size, name="boxes")(maps)

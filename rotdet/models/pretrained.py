@@ -74,7 +74,7 @@ def _timm_name(ours: str, deep: bool) -> str:
 def import_weights(
     path: Path, architecture: Architecture, wanted: Mapping[str, Any]
 ) -> dict[str, np.ndarray]:
-    """Values for a detector's flattened backbone variables, whose names and shapes `wanted` gives."""
+    """Values for a detector's backbone variables, whose names and shapes `wanted` gives."""
     try:
         theirs = load_file(path)
     except SafetensorError as error:

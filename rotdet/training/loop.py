@@ -67,7 +67,10 @@ class Loop:
                     self.log.add(row)
                     left = console.duration(clock.seconds_left(speed))
                     pace = f"{row['images_per_second']:.1f} images/s"
-                    show(clock.done, f"step {clock.step}  loss {row['loss']:.3f}  {pace}  {left} left")
+                    show(
+                        clock.done,
+                        f"step {clock.step}  loss {row['loss']:.3f}  {pace}  {left} left",
+                    )
                     if save:
                         self._save(state, validate)
                         validated = math.floor(clock.done * train["validations"])

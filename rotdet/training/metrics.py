@@ -9,7 +9,7 @@ from rotdet.files import replacing
 
 class MetricsLog:
     def __init__(self, path: Path, last_step: int) -> None:
-        """Opens the file, dropping rows after `last_step`: a resumed run takes those steps again."""
+        """Opens the file, dropping rows after `last_step`, which a resumed run takes again."""
         self._path = path
         whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
         self.rows = [row for row in map(json.loads, whole_lines) if row["step"] <= last_step]

@@ -18,7 +18,9 @@ from rotdet.errors import InputError
 from rotdet.workdir import Run
 
 _EPOCHS = 36
-_STEP_RANGE = (1_000, 100_000)
+_FEWEST_STEPS = 1_000
+_MOST_STEPS = {"cpu": 5_000, "accelerator": 100_000}
+_CPU_BATCH_PIXELS = 8 * 160**2
 
 
 class Split(NamedTuple):
@@ -33,7 +35,9 @@ def as_json(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _training_samples(dataset: Dataset, name: str | None) -> list[Sample]:
-    name = name or next((n for n in ("train", "trainval", "all", "unlisted") if n in dataset.splits), None)
+    name = name or next(
+        (n for n in ("train", "trainval", "all", "unlisted") if n in dataset.splits), None
+    )
     if name is None:
         raise InputError(
             f"{dataset.path}: has no train split, only {', '.join(dataset.splits)}. "
@@ -52,7 +56,9 @@ def _val_split(dataset: Dataset, train: Sequence[Sample]) -> list[Sample]:
     return samples if any(not sample.ignore.all() for sample in samples) else []
 
 
-def _selection(samples: Sequence[Sample], sizing: Sizing, most: int, megapixels: float) -> list[Sample]:
+def _selection(
+    samples: Sequence[Sample], sizing: Sizing, most: int, megapixels: float
+) -> list[Sample]:
     """A fixed pseudo-random choice, within a count and an area, that has objects to score."""
     shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
     shuffled.insert(0, shuffled.pop(int(np.argmin([s.ignore.all() for s in shuffled]))))
@@ -76,6 +82,15 @@ def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -
     return [] if (remaining == totals).all() else [sample.name for sample in held]
 
 
+def _fill_rates(train: dict[str, Any], model: dict[str, Any]) -> None:
+    if train["learning_rate"] is None:
+        # Wider layers have smaller weights, and Muon's step does not shrink with them.
+        train["learning_rate"] = 0.2 / model["width"] if train["optimiser"] == "muon" else 1e-3
+    if train["backbone_rate"] is None:
+        fine_tuning = model["weights"] != "none" and train["optimiser"] != "sgd"
+        train["backbone_rate"] = 0.04 if fine_tuning else 1.0
+
+
 def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
     config = as_json(settings)
     data, train = config["data"], config["train"]
@@ -85,17 +100,23 @@ def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
     data["resize"] = "fit" if sizing.fit_range else "tile"
     held_out = [] if _val_split(dataset, samples) else _hold_out(samples, sizing, data)
     if data["crop_size"] is None:
-        # Room for a large object and no more: small crops give more objects for the time.
-        data["crop_size"] = min(data["image_size"], max(128, 32 * round(sizing.object_size / 32)))
+        # Small crops show more objects for the time; only the largest objects get cut.
+        data["crop_size"] = min(data["image_size"], max(128, 32 * round(sizing.object_size / 48)))
+    _fill_rates(train, config["model"])
+    on_cpu = jax.default_backend() == "cpu"
     if train["batch_size"] is None:
-        train["batch_size"] = 8 * (1 if jax.default_backend() == "cpu" else jax.device_count())
+        # A CPU gains nothing from a large batch, and learns more from more steps.
+        size = int(np.clip(_CPU_BATCH_PIXELS // data["crop_size"] ** 2, 2, 8))
+        devices = jax.device_count()
+        train["batch_size"] = devices * (math.ceil(size / devices) if on_cpu else 8)
     if train["steps"] is None and train["minutes"] is None:
         sizes = [sample.size or (1, 1) for sample in samples]
         area = sum(size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes)
         objects = sum(len(sample.labels) for sample in samples)
         crops_per_epoch = max(len(samples), min(objects, area / data["crop_size"] ** 2))
         steps = _EPOCHS * crops_per_epoch / train["batch_size"]
-        train["steps"] = int(np.clip(round(steps, -2), *_STEP_RANGE))
+        most = _MOST_STEPS["cpu" if on_cpu else "accelerator"]
+        train["steps"] = int(np.clip(round(steps, -2), _FEWEST_STEPS, most))
     levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
     return Run(as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out)
 
@@ -111,18 +132,25 @@ def split_data(run: Run, dataset: Dataset) -> Split:
         "of the training images, as there are too few to hold any out": train,
     }
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
-    return Split(train, _selection(pool, run.sizing, len(pool), data["validation_megapixels"]), origin)
+    return Split(
+        train, _selection(pool, run.sizing, len(pool), data["validation_megapixels"]), origin
+    )
 
 
 def describe(run: Run, split: Split) -> None:
     data, model, loss, train = (run.config[key] for key in ("data", "model", "loss", "train"))
     objects = sum(int((~sample.ignore).sum()) for sample in split.train)
     names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
-    scale = f"fitted to {data['image_size']} px" if run.sizing.fit_range else f"tiled at scale {data['scale']:g}"
+    scale = (
+        f"fitted to {data['image_size']} px"
+        if run.sizing.fit_range
+        else f"tiled at scale {data['scale']:g}"
+    )
     limits = [f"{train[unit]:g} {unit}" for unit in ("steps", "minutes") if train[unit]]
     say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
     say(f"       {scale}, in crops of {data['crop_size']} px")
     say(f"       validation on {len(split.validation)} {split.origin}")
-    say(f"Model: {model['name']} on {model['backbone']} (weights: {model['weights']}), loss {loss['function'] or loss['name']}")
+    network = f"{model['name']} on {model['backbone']} (weights: {model['weights']})"
+    say(f"Model: {network}, loss {loss['function'] or loss['name']}")
     devices = f"{jax.device_count()} {jax.default_backend()}"
     say(f"Run:   {' or '.join(limits)}, batches of {train['batch_size']}, devices: {devices}")

@@ -33,7 +33,13 @@ from rotdet.training.validation import Validation
 from rotdet.workdir import Run, Workdir
 
 # These may change between attempts at one run. The data may have moved, and is checked by content.
-_FREE_KEYS = ("data.path", "data.cache", "train.checkpoint_every", "train.log_every", "train.validations")
+_FREE_KEYS = (
+    "data.path",
+    "data.cache",
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.validations",
+)
 
 
 @contextlib.contextmanager
@@ -48,7 +54,9 @@ def _claimed(workdir: Workdir) -> Iterator[None]:
     try:
         lock = filelock.FileLock(workdir.path / ".lock").acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{workdir.path}: another run is using it. Wait, or choose another.") from None
+        raise InputError(
+            f"{workdir.path}: another run is using it. Wait, or choose another."
+        ) from None
     with lock:
         yield
 
@@ -63,7 +71,9 @@ def _saved_run(workdir: Workdir, settings: dict[str, Any]) -> Run | None:
     before, now = flatten(run.requested), flatten(planning.as_json(settings))
     changed = [key for key in before.keys() - _FREE_KEYS if before[key] != now.get(key)]
     if changed:
-        differences = "; ".join(f"{k} was {before[k]!r}, now {now.get(k)!r}" for k in sorted(changed))
+        differences = "; ".join(
+            f"{k} was {before[k]!r}, now {now.get(k)!r}" for k in sorted(changed)
+        )
         raise InputError(
             f"{workdir.path}: holds a different run ({differences}). "
             "Repeat its command to resume it, or choose a new --workdir."
@@ -99,7 +109,9 @@ def train(
         run = saved or planning.plan_run(settings, dataset)
         split = planning.split_data(run, dataset.with_classes(run.classes) if saved else dataset)
         data, model = run.config["data"], run.config["model"]
-        free = {key: settings["train"][key] for key in settings["train"] if f"train.{key}" in _FREE_KEYS}
+        free = {
+            key: settings["train"][key] for key in settings["train"] if f"train.{key}" in _FREE_KEYS
+        }
         schedule = run.config["train"] | free
         if schedule["batch_size"] % jax.device_count():
             raise InputError(

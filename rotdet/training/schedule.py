@@ -31,7 +31,7 @@ class Clock:
     started: float  # `time.monotonic()` at the command's start.
     step: int = 0
     done: float = 0.0
-    reserve: float = 0.0  # Seconds to leave for the last validation and save.
+    reserve: float = 0.0  # Seconds to leave for the last validation and save, once one is timed.
 
     def __post_init__(self) -> None:
         # A resumed run has the share of the time that its schedule has left.

@@ -1,5 +1,6 @@
 """What training changes, and the optimiser that changes it."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from flax.traverse_util import flatten_dict
 from rotdet.errors import unknown
 from rotdet.models.pretrained import find_weights, import_weights
 from rotdet.models.resnet import BACKBONES
+
+_WIDEST_MUON_BACKBONE = 128
 
 Variables = dict[str, Any]  # Flax's variables, with paths joined by "/".
 
@@ -32,13 +35,43 @@ def in_backbone(name: str) -> bool:
     return name.split("/")[1] == "backbone"
 
 
+def _muon(momentum: float) -> optax.GradientTransformation:
+    """Orthogonalised momentum for convolution kernels, at 0.4 of the size of a sign update."""
+
+    def axes(params: Variables) -> Variables:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers((0, 1, 2), 3), params)
+
+    def rescaled(update: jax.Array) -> jax.Array:
+        return 0.4 * math.sqrt(max(math.prod(update.shape[:3]), update.shape[3])) * update
+
+    return optax.chain(
+        optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=axes),
+        optax.stateless(lambda updates, _: jax.tree.map(rescaled, updates)),
+    )
+
+
+def _muon_or_adam(params: Variables) -> dict[str, str]:
+    """Muon is for hidden kernels, and not for those so wide that it would outweigh the step."""
+
+    def suits(name: str, shape: tuple[int, ...]) -> bool:
+        narrow = not in_backbone(name) or shape[-1] <= _WIDEST_MUON_BACKBONE
+        return len(shape) == 4 and "/output/" not in name and narrow
+
+    return {name: "muon" if suits(name, p.shape) else "adam" for name, p in params.items()}
+
+
 def make_optimiser(train: Mapping[str, Any]) -> optax.GradientTransformation:
     """The update at a learning rate of 1; the step scales it by the rate of the moment."""
     decay = optax.add_decayed_weights(
         train["weight_decay"], lambda params: {name: p.ndim > 1 for name, p in params.items()}
     )
+    adam = optax.scale_by_adam(b1=train["momentum"], b2=0.99)
     rules = {
-        "adamw": [optax.scale_by_adam(b1=train["momentum"], b2=0.99), decay],
+        "adamw": [adam, decay],
+        "muon": [
+            optax.partition({"muon": _muon(train["momentum"]), "adam": adam}, _muon_or_adam),
+            decay,
+        ],
         "sgd": [decay, optax.trace(train["momentum"])],
     }
     if train["optimiser"] not in rules:

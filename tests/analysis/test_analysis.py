@@ -60,7 +60,9 @@ def test_a_models_gradient_is_shared_out_by_object_and_parameter(detector, train
     assert found.gradient.shape == (len(sample.labels), 5) and (found.gradient > 0).all()
     assert renders(found)
     turning = analysis.model_gradients(detector, sample, lambda p, t: 3 * p[..., 4])
-    np.testing.assert_allclose(turning.gradient[:, 4], 3 * found.anchors / found.anchors.sum(), rtol=1e-5)
+    np.testing.assert_allclose(
+        turning.gradient[:, 4], 3 * found.anchors / found.anchors.sum(), rtol=1e-5
+    )
     assert not turning.gradient[:, :4].any()
     with pytest.raises(InputError, match="differently"):
         analysis.model_gradients(detector, sample, "ril")

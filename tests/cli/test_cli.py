@@ -24,14 +24,17 @@ FILES = {
 def test_light_commands_import_no_heavy_library(tmp_path, command):
     code = (
         "import sys; from rotdet.cli.main import main; status = main(sys.argv[1:]);"
-        "sys.exit(status or ' '.join({'jax', 'flax', 'tensorflow_datasets'} & set(sys.modules)) or 0)"
+        "heavy = {'jax', 'flax', 'tensorflow_datasets'} & set(sys.modules);"
+        "sys.exit(status or ' '.join(heavy) or 0)"
     )
     result = python("-c", code, *command.format(write_tree(tmp_path, FILES)).split())
     assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_inspect_draws_labels_where_they_are(tmp_path, cli):
-    status, output, _ = cli("inspect", write_tree(tmp_path, FILES) / "data", "--draw", tmp_path / "drawn")
+    status, output, _ = cli(
+        "inspect", write_tree(tmp_path, FILES) / "data", "--draw", tmp_path / "drawn"
+    )
     assert status == 0 and "Problems: none" in output
     picture = np.asarray(Image.open(tmp_path / "drawn/all_a.jpg"), int)
     changed = np.abs(picture - picture[0, 0]).sum(axis=-1) > 100

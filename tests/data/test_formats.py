@@ -28,11 +28,15 @@ def voc(tag, body, difficult=1):
 
 
 SSDD = voc("rotated_bndbox", tags("x1 y1 x2 y2 x3 y3 x4 y4", XY))
-DIOR_TAGS = " ".join(f"{a}_{c}" for c in ("left_top", "right_top", "right_bottom", "left_bottom") for a in "xy")
+DIOR_TAGS = " ".join(
+    f"{a}_{c}" for c in ("left_top", "right_top", "right_bottom", "left_bottom") for a in "xy"
+)
 DIOR = voc("robndbox", tags(DIOR_TAGS, XY))
 UPRIGHT = voc("bndbox", tags("xmin ymin xmax ymax", [1, 2, 30, 40]))
 HRSC_BOX = tags("mbox_cx mbox_cy mbox_w mbox_h mbox_ang difficult", [50, 30, 40, 20, 0.5, 1])
-HRSC = f"<HRSC_Image><HRSC_Objects><HRSC_Object>{HRSC_BOX}</HRSC_Object></HRSC_Objects></HRSC_Image>"
+HRSC = (
+    f"<HRSC_Image><HRSC_Objects><HRSC_Object>{HRSC_BOX}</HRSC_Object></HRSC_Objects></HRSC_Image>"
+)
 UCAS = "\t".join(f"{value:e}" for value in [*XY, 28.6, 27.6, 11.6, 44.7, 36.7]) + "\t\r\n"
 CVAT = f"""<annotations><image name="a.png" width="100" height="80">
 <box label="ship" xtl="30" ytl="20" xbr="70" ybr="40" rotation="{math.degrees(0.5)}">
@@ -52,7 +56,11 @@ FLAT = {
     "yolo": ({"a.txt": f"1 {FRACTIONS}", "data.yaml": "names: [car, no]"}, "no", False),
     "ssdd": ({"a.xml": SSDD}, "ship", True),
     "dior-r": ({"a.xml": DIOR}, "ship", True),
-    "rolabelimg": ({"a.xml": voc("robndbox", tags("cx cy w h angle", [50, 30, 40, 20, 0.5 + math.pi]))}, "ship", True),
+    "rolabelimg": (
+        {"a.xml": voc("robndbox", tags("cx cy w h angle", [50, 30, 40, 20, 0.5 + math.pi]))},
+        "ship",
+        True,
+    ),
     "hrsc2016": ({"a.xml": HRSC}, "ship", True),
     "cvat": ({"annotations.xml": CVAT}, "ship", True),
     "coco": ({"labels.json": coco()}, "ship", True),
@@ -90,7 +98,11 @@ def test_ucas_aod_takes_classes_from_folders_whose_names_repeat(tmp_path):
     dataset = read_dataset(write_tree(tmp_path, files))
     assert (dataset.format, dataset.classes) == ("ucas-aod", ("car", "plane"))
     found = {s.name: (s.image.parent.name, s.labels.tolist()) for s in dataset.split("all")}
-    assert found == {"CAR_P0001": ("CAR", [0]), "PLANE_P0001": ("PLANE", [1]), "NEG_P0001": ("NEG", [])}
+    assert found == {
+        "CAR_P0001": ("CAR", [0]),
+        "PLANE_P0001": ("PLANE", [1]),
+        "NEG_P0001": ("NEG", []),
+    }
     assert_is_the_box(dataset.split("all")[0])
 
 
@@ -110,12 +122,18 @@ def test_dota_download_with_two_versions(tmp_path):
         dataset = read_dataset(tmp_path, f"dota-v{version}")
         assert (names(dataset), len(dataset.classes)) == ({"train": ["P1"]}, count)
         assert dataset.classes[only_sample(dataset).labels[0]] == label
-    with pytest.raises(InputError, match=r"P1.txt:1: the class 'container-crane' is not one of plane"):
+    with pytest.raises(
+        InputError, match=r"P1.txt:1: the class 'container-crane' is not one of plane"
+    ):
         read_dataset(tmp_path / "train/labelTxt-v1.5", "dota-v1.0")
 
 
 def test_hrsc2016_download_holds_each_label_twice(tmp_path):
-    files = {"ImageSets/trainval.txt": "1\r\n", "ImageSets/test.txt": "2\n", "FullDataSet/sysdata.xml": "<a/>"}
+    files = {
+        "ImageSets/trainval.txt": "1\r\n",
+        "ImageSets/test.txt": "2\n",
+        "FullDataSet/sysdata.xml": "<a/>",
+    }
     for name, split in (("1", "Train"), ("2", "Test")):
         for top in ("FullDataSet", split):
             files |= {f"{top}/AllImages/{name}.bmp": SIZE, f"{top}/Annotations/{name}.xml": HRSC}
@@ -126,7 +144,10 @@ def test_hrsc2016_download_holds_each_label_twice(tmp_path):
 
 
 def test_dior_download_also_holds_upright_boxes(tmp_path):
-    files = {f"ImageSets/Main/{split}.txt": name for name, split in zip("123", ("train", "val", "test"), strict=True)}
+    files = {
+        f"ImageSets/Main/{split}.txt": name
+        for name, split in zip("123", ("train", "val", "test"), strict=True)
+    }
     for name, split in zip("123", ("trainval", "trainval", "test"), strict=True):
         files[f"JPEGImages-{split}/{name}.jpg"] = SIZE
         files[f"Annotations/Oriented Bounding Boxes/{name}.xml"] = DIOR
@@ -152,7 +173,10 @@ def test_icdar_labels_pair_within_their_split(tmp_path):
 def test_yolo_splits_follow_the_yaml_even_with_a_stale_path(tmp_path):
     files = {"data.yaml": "path: /gone\ntrain: ../images/day\nval: images/night\nnames:\n  0: ship"}
     for folder in ("day", "night"):
-        files |= {f"images/{folder}/a.v2__1.JPG": SIZE, f"labels/{folder}/a.v2__1.txt": f"0 {FRACTIONS}"}
+        files |= {
+            f"images/{folder}/a.v2__1.JPG": SIZE,
+            f"labels/{folder}/a.v2__1.txt": f"0 {FRACTIONS}",
+        }
     files["images/day/empty.png"] = SIZE
     for path in (write_tree(tmp_path, files), tmp_path / "data.yaml"):
         dataset = read_dataset(path)
@@ -217,7 +241,10 @@ def test_text_as_people_save_it_reads_like_a_clean_file(tmp_path, text):
         ({"a.txt": "x1 x2 x3 x4 y1 y2 y3 y4 class\n" + CLEAN}, r"a.txt:1: the columns are x1 x2"),
         ({"a.txt": "to be labelled"}, r"a.txt:1: holds text but no labels"),
         ({"a.txt": "0 0.5 0.5 0.2 0.1"}, r"a.txt:1: .*centre-and-size format"),
-        ({"a.txt": f"5 {FRACTIONS}", "d.yaml": "names: [ship]"}, r"a.txt:1: the class '5' is not one of ship"),
+        (
+            {"a.txt": f"5 {FRACTIONS}", "d.yaml": "names: [ship]"},
+            r"a.txt:1: the class '5' is not one of ship",
+        ),
         ({"a.gt": "0 0 30 20 40 20 28.6"}, r"a.gt:1: .*radians"),
         ({"a.xml": SSDD.replace("<y3>", "<y3>px")}, r"a.xml:5: y3 in <rotated_bndbox> is 'px"),
         ({"a.xml": SSDD[:-20]}, r"a.xml:\d+: is not valid XML"),

@@ -40,11 +40,15 @@ def test_16_bits_are_stretched_not_clipped_or_crushed(tmp_path, channels, suffix
 
 def test_bands_are_chosen_or_counted(tmp_path):
     bands = np.concatenate([RGB, 255 - RGB], axis=-1)
-    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 40, 30, 6, dtype="uint8", photometric="minisblack") as tiff:
+    with rasterio.open(
+        tmp_path / "a.tif", "w", "GTiff", 40, 30, 6, dtype="uint8", photometric="minisblack"
+    ) as tiff:
         tiff.write(np.moveaxis(bands, -1, 0))
     with pytest.raises(InputError, match=r"a\.tif: has 6 bands"):
         load(tmp_path / "a.tif")
-    np.testing.assert_array_equal(load(tmp_path / "a.tif", Levels((5, 3, 1))), bands[..., [4, 2, 0]])
+    np.testing.assert_array_equal(
+        load(tmp_path / "a.tif", Levels((5, 3, 1))), bands[..., [4, 2, 0]]
+    )
 
 
 def test_pages_are_counted(tmp_path):
@@ -57,7 +61,10 @@ def test_pages_are_counted(tmp_path):
 def test_exif_rotation_applies_except_to_msra(tmp_path, cli):
     exif = Image.Exif()
     exif[0x0112] = 6
-    for folder, label, text in (("d", "a.txt", "1 1 9 1 9 9 1 9 x"), ("m", "a.gt", "0 0 1 1 8 8 0")):
+    for folder, label, text in (
+        ("d", "a.txt", "1 1 9 1 9 9 1 9 x"),
+        ("m", "a.gt", "0 0 1 1 8 8 0"),
+    ):
         (tmp_path / folder).mkdir()
         Image.fromarray(RGB).save(tmp_path / folder / "a.png", exif=exif)
         (tmp_path / folder / label).write_text(text)

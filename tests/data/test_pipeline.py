@@ -39,7 +39,9 @@ def test_augmentation_moves_pixels_and_labels_together(seed, step):
     moments = cv2.moments(crop["image"][..., 0].astype(float))
     mass = moments["m00"]
     centre = np.array([moments["m10"], moments["m01"]]) / mass + 0.5
-    spread = np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]]) / mass
+    spread = (
+        np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]]) / mass
+    )
     (box,) = geometry.from_points(crop["corners"])
     mean, covariance = geometry.to_gaussian(box)
     np.testing.assert_allclose(centre, mean, atol=0.15)
@@ -52,7 +54,9 @@ def test_augmentation_moves_pixels_and_labels_together(seed, step):
 @given(x=st.floats(-30, 130), y=st.floats(-30, 130), theta=st.floats(-1.5, 1.5))
 def test_a_cut_box_keeps_its_angle_and_nothing_visible_is_dropped(x, y, theta):
     box = np.array([x, y, 70, 12, theta])
-    seen, corners, ignore = cut_objects(geometry.to_corners(box[None]), np.array([False]), (100, 100))
+    seen, corners, ignore = cut_objects(
+        geometry.to_corners(box[None]), np.array([False]), (100, 100)
+    )
     visible = polygon(box).intersection(shapely.box(0, 0, 100, 100)).area / (70 * 12)
     assert seen[0] or visible == 0
     if seen[0]:
@@ -63,7 +67,9 @@ def test_a_cut_box_keeps_its_angle_and_nothing_visible_is_dropped(x, y, theta):
 
 
 def test_a_cut_box_ends_at_the_border():
-    _, corners, _ = cut_objects(np.array([rectangle(60.0, 10, 120, 20)]), np.array([False]), (100, 100))
+    _, corners, _ = cut_objects(
+        np.array([rectangle(60.0, 10, 120, 20)]), np.array([False]), (100, 100)
+    )
     np.testing.assert_allclose(corners[0], rectangle(60, 10, 100, 20), atol=1e-9)
 
 
@@ -142,7 +148,9 @@ def test_batches_depend_only_on_the_seed_and_the_step(scenes):
 
 
 def test_padding_has_room_for_every_object_or_says_so():
-    crowd = dataclasses.replace(sample([rectangle(i, 0, i + 1, 5) for i in range(70)]), size=(99, 9))
+    crowd = dataclasses.replace(
+        sample([rectangle(i, 0, i + 1, 5) for i in range(70)]), size=(99, 9)
+    )
     example = {**vars(crowd), "image": np.zeros((9, 99, 3), np.uint8)}
     assert stack_examples([example], builder.Storage().most_objects([crowd]))["present"].sum() == 70
     with pytest.raises(ValueError, match="70 objects"):
@@ -152,13 +160,20 @@ def test_padding_has_room_for_every_object_or_says_so():
 @pytest.mark.parametrize(
     ("name", "files", "label"),
     [
-        ("dota/v1.5", {"train/labelTxt/a.txt": "1 2 9 2 9 6 1 6 container-crane 0"}, "container-crane"),
+        (
+            "dota/v1.5",
+            {"train/labelTxt/a.txt": "1 2 9 2 9 6 1 6 container-crane 0"},
+            "container-crane",
+        ),
         ("icdar2015", {"train/gt_a.txt": "1,2,9,2,9,6,1,6,word"}, "text"),
         ("msra_td500", {"train/a.gt": "0 0 1 2 8 4 0"}, "text"),
         ("ucas_aod", {"train/CAR/a.txt": "1 2 9 2 9 6 1 6 0 1 2 8 4"}, "car"),
         (
             "hrsc2016",
-            {"a.xml": '<HRSC_Image><HRSC_Object mbox_cx="5" mbox_cy="4" mbox_w="8" mbox_h="4" mbox_ang="0"/></HRSC_Image>'},
+            {
+                "a.xml": '<HRSC_Image><HRSC_Object mbox_cx="5" mbox_cy="4" '
+                'mbox_w="8" mbox_h="4" mbox_ang="0"/></HRSC_Image>'
+            },
             "ship",
         ),
     ],
@@ -167,7 +182,9 @@ def test_the_papers_data_sets_open_by_name(tmp_path, name, files, label):
     write_tree(tmp_path / "download", {"train/a.png": (20, 10), **files})
     config = tfds.download.DownloadConfig(manual_dir=tmp_path / "download")
     for options in ({"download_config": config}, {}):  # The second time needs no download.
-        source = tfds.data_source(name, split="train", data_dir=tmp_path / "tfds", download_and_prepare_kwargs=options)
+        source = tfds.data_source(
+            name, split="train", data_dir=tmp_path / "tfds", download_and_prepare_kwargs=options
+        )
         assert source[0]["image"].shape == (10, 20, 3)
         assert source[0]["corners"].tolist() == [rectangle(1, 2, 9, 6)]
         assert source.dataset_info.metadata["classes"][source[0]["labels"][0]] == label

@@ -20,25 +20,39 @@ def match(boxes, ignore=None, horizontal=False):
     present = np.arange(len(boxes) + 3) < len(boxes)
     ignore = np.r_[np.zeros(len(boxes)) if ignore is None else ignore, [0] * 3].astype(bool)
     padded = jnp.asarray(np.r_[boxes, np.zeros((3, 5))])
-    return np.array(assign(jnp.asarray(ANCHORS), padded, jnp.asarray(present), jnp.asarray(ignore), horizontal=horizontal))
+    return np.array(
+        assign(
+            jnp.asarray(ANCHORS),
+            padded,
+            jnp.asarray(present),
+            jnp.asarray(ignore),
+            horizontal=horizontal,
+        )
+    )
 
 
 def test_anchors_sit_on_cell_centres_and_keep_their_area():
     boxes = Anchors(4, 1, (4,), (-90, -45)).boxes([3], [(1, 2)])
-    np.testing.assert_allclose(boxes[[0, 3]], [[4, 4, 64, 16, -np.pi / 2], [12, 4, 64, 16, -np.pi / 4]])
+    np.testing.assert_allclose(
+        boxes[[0, 3]], [[4, 4, 64, 16, -np.pi / 2], [12, 4, 64, 16, -np.pi / 4]]
+    )
 
 
 @pytest.mark.parametrize("horizontal", [False, True])
 def test_assignment_follows_the_thresholds(horizontal):
     boxes = random_boxes(np.random.default_rng(0), 5, 64, (12, 40))
     shapes = [shapely.envelope(polygon(box)) if horizontal else polygon(box) for box in boxes]
-    ious = np.array([[polygon_iou(polygon(anchor), shape) for shape in shapes] for anchor in ANCHORS])
+    ious = np.array(
+        [[polygon_iou(polygon(anchor), shape) for shape in shapes] for anchor in ANCHORS]
+    )
     best = ious.max(axis=1)
     expected = np.select([best >= 0.5, best >= 0.4], [ious.argmax(axis=1), IGNORED], BACKGROUND)
     found = match(boxes, horizontal=horizontal)
     differing = np.flatnonzero(found != expected)
     assert (expected >= 0).sum() > 5 and len(differing) <= len(boxes)
-    np.testing.assert_allclose(ious[differing, found[differing]], ious.max(axis=0)[found[differing]], atol=1e-4)
+    np.testing.assert_allclose(
+        ious[differing, found[differing]], ious.max(axis=0)[found[differing]], atol=1e-4
+    )
 
 
 def test_every_object_gets_an_anchor_of_its_own():
@@ -69,12 +83,17 @@ def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
     @jax.jit
     @jax.value_and_grad
     def loss(heads):
-        sums = Stage(*(head.astype(jnp.float32) for head in heads), anchors, regression, True).loss_sums(batch)
+        sums = Stage(
+            *(head.astype(jnp.float32) for head in heads), anchors, regression, True
+        ).loss_sums(batch)
         return sums["box"] + sums["class"]
 
     rng = np.random.default_rng(0)
     for spread in (0, 1, 100):
-        heads = [jnp.asarray(rng.normal(0, spread, (2, len(ANCHORS), size)), jnp.bfloat16) for size in (1, regression.size)]
+        heads = [
+            jnp.asarray(rng.normal(0, spread, (2, len(ANCHORS), size)), jnp.bfloat16)
+            for size in (1, regression.size)
+        ]
         value, gradients = loss(heads)
         assert jnp.isfinite(value) and all(jnp.isfinite(g).all() for g in gradients)
         assert not gradients[1][1].any()  # The empty image has no box loss.
@@ -83,15 +102,22 @@ def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_descending_the_loss_decodes_to_the_target(name):
     regression = make_regression(name)
-    anchors, targets = jnp.array([[30.0, 30, 24, 36, 0]] * 2), np.array([[33.0, 28, 40, 16, 0.9], [28, 31, 36, 20, -1.2]])
+    anchors, targets = (
+        jnp.array([[30.0, 30, 24, 36, 0]] * 2),
+        np.array([[33.0, 28, 40, 16, 0.9], [28, 31, 36, 20, -1.2]]),
+    )
     shapes = geometry.to_corners(targets) if regression.quads else targets
-    gradient = jax.grad(lambda outputs: regression.loss(outputs, anchors, jnp.asarray(shapes)).sum())
+    gradient = jax.grad(
+        lambda outputs: regression.loss(outputs, anchors, jnp.asarray(shapes)).sum()
+    )
 
     def step(outputs, rate):
         return outputs - rate * jnp.sign(gradient(outputs)), None
 
     start = jnp.asarray(np.random.default_rng(0).normal(0, 0.01, (2, regression.size)), jnp.float32)
-    decoded = np.array(regression.decode(jax.lax.scan(step, start, jnp.linspace(0.05, 0, 300))[0], anchors))
+    decoded = np.array(
+        regression.decode(jax.lax.scan(step, start, jnp.linspace(0.05, 0, 300))[0], anchors)
+    )
     for found, target in zip(decoded, targets, strict=True):
         shape = shapely.Polygon(found) if regression.quads else polygon(found)
         assert polygon_iou(shape, polygon(target)) > (0.85 if name == "csl" else 0.97)
@@ -106,7 +132,9 @@ def test_angle_bits_decode_to_their_angle(code):
 
 def test_options_reach_the_loss_or_are_refused():
     p, t = jnp.array([1.0, 0, 9, 4, 0.2]), jnp.array([0.0, 0, 10, 4, 0])
-    assert make_regression("kld", tau=2.0, f="sqrt").between(p, t) == losses.kld(p, t, tau=2, f="sqrt")
+    assert make_regression("kld", tau=2.0, f="sqrt").between(p, t) == losses.kld(
+        p, t, tau=2, f="sqrt"
+    )
     with pytest.raises(InputError, match=r"loss\.tau does not apply to csl"):
         make_regression("csl", tau=2.0)
     with pytest.raises(InputError, match="Did you mean 'probiou'"):

@@ -6,14 +6,23 @@ import pytest
 from rotdet import geometry
 from rotdet.evaluation.curves import Curve, best_cut_off
 from rotdet.evaluation.protocols import score
-from tests.support import area_ap_by_shapely, detections, random_boxes, rectangle, sample, write_tree
+from tests.support import (
+    area_ap_by_shapely,
+    detections,
+    random_boxes,
+    rectangle,
+    sample,
+    write_tree,
+)
 
 A, B, FAR = rectangle(0, 0, 10, 10), rectangle(20, 0, 30, 10), rectangle(90, 90, 99, 99)
 
 
 def at_50(protocol, targets, found, scores=None, ignore=None):
     scores = scores or [1 - index / 10 for index in range(len(found))]
-    report = score([sample(targets, ignore=ignore)], [detections(found, scores)], ["thing"], protocol)
+    report = score(
+        [sample(targets, ignore=ignore)], [detections(found, scores)], ["thing"], protocol
+    )
     return report.scores["50"]
 
 
@@ -61,7 +70,11 @@ def test_an_undetected_class_scores_zero_and_an_absent_one_is_left_out():
     classes = ("seen", "missed", "absent")
     found = detections([A, FAR], [0.9, 0.8], [0, 2], classes)
     report = score([sample([A, B], [0, 1])], [found], classes, "area")
-    assert (report.scores["50"], report.classes["missed"]["50"], report.unscored) == (0.5, 0, ["absent"])
+    assert (report.scores["50"], report.classes["missed"]["50"], report.unscored) == (
+        0.5,
+        0,
+        ["absent"],
+    )
 
 
 def test_area_ap_matches_a_slow_count_with_shapely():
@@ -75,7 +88,9 @@ def test_area_ap_matches_a_slow_count_with_shapely():
         rows += zip([name] * 36, found[-1].scores, found[-1].corners, strict=True)
     scores = score(samples, found, ["thing"], "area").scores
     for percent in (50, 70, 85):
-        assert scores[str(percent)] == pytest.approx(area_ap_by_shapely(samples, rows, percent / 100))
+        assert scores[str(percent)] == pytest.approx(
+            area_ap_by_shapely(samples, rows, percent / 100)
+        )
 
 
 def test_the_best_cut_off_lies_between_scores():
@@ -86,16 +101,34 @@ def test_the_best_cut_off_lies_between_scores():
 def test_dota_scores_match_the_devkit(shared, cli):
     data, found = shared / "data/dota/labels", shared / "data/dota/detections/bbavectors-val.zip"
     report = json.loads(cli("evaluate", "--data", data, "--detections", found, "--json")[1])
-    assert (report["protocol"], report["scores"]["50"]) == ("dota", pytest.approx(0.8127037799, abs=1e-5))
-    for percent, classes in json.loads((shared / "cases/dota-devkit.json").read_text())["scores"].items():
-        assert {name: report["classes"][name][percent] for name in classes} == pytest.approx(classes, abs=1e-5)
-    report = json.loads(cli("evaluate", "--data", data, "--detections", found, "--json", "--protocol", "area")[1])
+    assert (report["protocol"], report["scores"]["50"]) == (
+        "dota",
+        pytest.approx(0.8127037799, abs=1e-5),
+    )
+    for percent, classes in json.loads((shared / "cases/dota-devkit.json").read_text())[
+        "scores"
+    ].items():
+        assert {name: report["classes"][name][percent] for name in classes} == pytest.approx(
+            classes, abs=1e-5
+        )
+    report = json.loads(
+        cli("evaluate", "--data", data, "--detections", found, "--json", "--protocol", "area")[1]
+    )
     assert report["scores"]["50"] == pytest.approx(0.848238716, abs=1e-5)
 
 
 def test_icdar_counts_match_the_published_result(shared, cli):
     folder = shared / "data/icdar2015/results"
-    report = json.loads(cli("evaluate", "--data", folder / "gt.zip", "--detections", folder / "pixellink.zip", "--json")[1])
+    report = json.loads(
+        cli(
+            "evaluate",
+            "--data",
+            folder / "gt.zip",
+            "--detections",
+            folder / "pixellink.zip",
+            "--json",
+        )[1]
+    )
     assert [report[key] for key in ("matches", "targets", "detections")] == [1696, 2077, 2046]
 
 
@@ -106,7 +139,9 @@ def test_merging_tiles_undoes_offset_and_scale_and_drops_repeats(tmp_path, cli):
         "a__b__0.5__100___50 0.7 0 0 10 0 10 5 0 5",
         "c__1024__100___0 0.6 10 10 30 10 30 20 10 20",
     ]
-    write_tree(tmp_path, {"tiles/Task1_ship.txt": "\n".join(rows), "labels/c.txt": "0 0 9 0 9 9 0 9 ship"})
+    write_tree(
+        tmp_path, {"tiles/Task1_ship.txt": "\n".join(rows), "labels/c.txt": "0 0 9 0 9 9 0 9 ship"}
+    )
     assert cli("merge", tmp_path / "tiles", "--out", tmp_path / "out")[0] == 0
     assert (tmp_path / "out/Task1_ship.txt").read_text().splitlines() == [
         "a__b 0.9 110 10 130 10 130 20 110 20",
@@ -115,5 +150,7 @@ def test_merging_tiles_undoes_offset_and_scale_and_drops_repeats(tmp_path, cli):
     ]
     status, _, message = cli("merge", tmp_path / "tiles", "--out", tmp_path / "tiles")
     assert status == 2 and "would be overwritten" in message
-    status, _, message = cli("evaluate", "--data", tmp_path / "labels", "--detections", tmp_path / "tiles")
+    status, _, message = cli(
+        "evaluate", "--data", tmp_path / "labels", "--detections", tmp_path / "tiles"
+    )
     assert status == 2 and "rotdet merge" in message

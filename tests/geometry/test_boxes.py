@@ -22,7 +22,9 @@ def test_corners_run_clockwise_from_the_top_left_with_y_down():
     assert geometry.signed_area(corners) == pytest.approx(32)
 
 
-@given(theta=st.floats(-50, 50, width=32) | st.sampled_from([math.pi / 2, -math.pi / 2, -1.5707965]))
+@given(
+    theta=st.floats(-50, 50, width=32) | st.sampled_from([math.pi / 2, -math.pi / 2, -1.5707965])
+)
 def test_le90_is_the_same_rectangle_inside_its_range(theta):
     box = jnp.array([3.0, 4.0, 10.0, 30.0, theta])
     _, _, w, h, angle = result = jax.jit(geometry.to_le90)(box)
@@ -61,14 +63,18 @@ def test_the_two_oc_ranges_are_closed_at_opposite_ends():
 
 
 def test_opencv_boxes_agree_with_opencv():
-    for box, (cx, cy, w, h, angle) in zip(BOXES, geometry.to_convention(BOXES, "opencv"), strict=True):
+    for box, (cx, cy, w, h, angle) in zip(
+        BOXES, geometry.to_convention(BOXES, "opencv"), strict=True
+    ):
         theirs = shapely.Polygon(cv2.boxPoints(((cx, cy), (w, h), angle)))
         assert polygon_iou(theirs, polygon(box)) > 1 - 1e-4
 
 
 @pytest.mark.parametrize("name", ["detectron2", "torchvision"])
 def test_counter_clockwise_libraries_negate_degrees(name):
-    np.testing.assert_allclose(geometry.to_convention([1, 2, 4, 2, math.pi / 6], name), [1, 2, 4, 2, -30])
+    np.testing.assert_allclose(
+        geometry.to_convention([1, 2, 4, 2, math.pi / 6], name), [1, 2, 4, 2, -30]
+    )
 
 
 def test_an_unknown_convention_suggests_the_nearest():

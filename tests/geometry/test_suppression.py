@@ -25,7 +25,9 @@ def test_both_keep_what_greedy_nms_keeps(threshold):
     scores = rng.random(400).round(2)  # With ties.
     expected = greedy(boxes, scores, threshold, labels)
     for shapes in (boxes, geometry.to_corners(boxes)):
-        np.testing.assert_array_equal(geometry.scene_nms(shapes, scores, threshold, labels), expected)
+        np.testing.assert_array_equal(
+            geometry.scene_nms(shapes, scores, threshold, labels), expected
+        )
         np.testing.assert_array_equal(geometry.nms(shapes, scores, threshold, labels), expected)
 
 
@@ -57,7 +59,10 @@ def test_a_pile_on_one_object_is_not_paired_up():
 
 def test_touching_pairs_are_those_of_brute_force():
     rng = np.random.default_rng(6)
-    a, b = (geometry.bounds(geometry.to_corners(random_boxes(rng, 300, 900, (1, 200)))).round(-1) for _ in "ab")
+    a, b = (
+        geometry.bounds(geometry.to_corners(random_boxes(rng, 300, 900, (1, 200)))).round(-1)
+        for _ in "ab"
+    )
     in_a, in_b = rng.integers(3, size=(2, 300))
     touch = ((a[:, None, :2] < b[None, :, 2:]) & (b[None, :, :2] < a[:, None, 2:])).all(-1)
     expected = np.argwhere(touch & (in_a[:, None] == in_b)).tolist()

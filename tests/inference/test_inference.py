@@ -22,7 +22,9 @@ from tests.support import area_ap_by_shapely, rectangle, sample, write_tree
 def ap50(detector, image, boxes, labels, **options):
     numbers = np.array([detector.classes.index(name) for name in ("boat", "truck", "court")])
     truth = sample(geometry.to_corners(boxes), numbers[labels])
-    return score([truth], [detector(image, min_score=0.05, **options)], detector.classes).scores["50"]
+    return score([truth], [detector(image, min_score=0.05, **options)], detector.classes).scores[
+        "50"
+    ]
 
 
 def test_a_path_and_an_array_give_the_same_detections(detector, trained):
@@ -30,7 +32,9 @@ def test_a_path_and_an_array_give_the_same_detections(detector, trained):
     found, again = detector(path), detector(cv2.imread(path)[..., ::-1])
     assert len(found) and (np.diff(found.scores) <= 0).all()
     np.testing.assert_array_equal(found.corners, again.corners)
-    np.testing.assert_allclose(geometry.quad_iou(geometry.to_corners(found.boxes), found.corners), 1)
+    np.testing.assert_allclose(
+        geometry.quad_iou(geometry.to_corners(found.boxes), found.corners), 1
+    )
 
 
 def test_results_are_in_the_original_pixels_with_any_views(detector):
@@ -52,13 +56,19 @@ def test_seams_leave_no_duplicates_and_no_halves():
     sightings = []
     for view in views.plan_views(sizing, size, (1.0,), flip=True):
         window = np.array(view.tile.window)
-        shown = (np.clip(truth, window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]) - window[[0, 1, 0, 1]]) * np.tile(view.tile.scale, 2)
+        shown = (
+            np.clip(truth, window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]) - window[[0, 1, 0, 1]]
+        ) * np.tile(view.tile.scale, 2)
         shown = shown[(shown[:, 2:] > shown[:, :2]).all(axis=1)]
-        boxes = np.c_[(shown[:, :2] + shown[:, 2:]) / 2, shown[:, 2:] - shown[:, :2], np.zeros(len(shown))]
+        boxes = np.c_[
+            (shown[:, :2] + shown[:, 2:]) / 2, shown[:, 2:] - shown[:, :2], np.zeros(len(shown))
+        ]
         if view.mirrored:
             boxes[:, 0] = view.tile.size[0] - boxes[:, 0]
         # Fragments are the most confident, which is the worst case.
-        sightings.append(views.to_image(view, boxes, 1 - boxes[:, 2] / 500, np.zeros(len(boxes), int)))
+        sightings.append(
+            views.to_image(view, boxes, 1 - boxes[:, 2] / 500, np.zeros(len(boxes), int))
+        )
     assert len(sightings) == 2 * 9
     found = geometry.bounds(views.merge(sightings, 0.1, quads=False).corners).round(6)
     assert sorted(found.tolist()) == sorted(truth.tolist())
@@ -71,22 +81,44 @@ def evaluate(cli, trained, *arguments):
 
 
 def test_shapely_scores_the_written_files_as_evaluate_does(trained, tmp_path, cli):
-    cli("predict", "--model", trained, trained / "scenes/test", "--out", tmp_path, "--format", "dota", "--min-score", 0.001)
-    report, dataset = evaluate(cli, trained, "--model", trained, "--protocol", "area"), rotdet.read_dataset(trained / "scenes")
+    cli(
+        "predict",
+        "--model",
+        trained,
+        trained / "scenes/test",
+        "--out",
+        tmp_path,
+        "--format",
+        "dota",
+        "--min-score",
+        0.001,
+    )
+    report, dataset = (
+        evaluate(cli, trained, "--model", trained, "--protocol", "area"),
+        rotdet.read_dataset(trained / "scenes"),
+    )
     for label, name in enumerate(dataset.classes):
         lines = map(str.split, (tmp_path / f"Task1_{name}.txt").read_text().splitlines())
-        rows = [(image, float(confidence), list(map(float, xy))) for image, confidence, *xy in lines]
+        rows = [
+            (image, float(confidence), list(map(float, xy))) for image, confidence, *xy in lines
+        ]
         samples = [sample(s.corners[s.labels == label], name=s.name) for s in dataset.split("test")]
         for percent in (50, 75):
-            assert report["classes"][name][str(percent)] == pytest.approx(area_ap_by_shapely(samples, rows, percent / 100))
-    assert zipfile.ZipFile(tmp_path / "submission.zip").namelist() == [f"Task1_{n}.txt" for n in dataset.classes]
+            assert report["classes"][name][str(percent)] == pytest.approx(
+                area_ap_by_shapely(samples, rows, percent / 100)
+            )
+    assert zipfile.ZipFile(tmp_path / "submission.zip").namelist() == [
+        f"Task1_{n}.txt" for n in dataset.classes
+    ]
 
 
 @pytest.mark.parametrize("kind", ["json", "dota", "yolo"])
 def test_every_result_format_reads_back(trained, tmp_path, cli, kind):
     for _ in range(2):  # Its own output may be replaced.
         arguments = "--out", tmp_path, "--format", kind, "--min-score", 0.001
-        assert cli("predict", "--model", trained, trained / "scenes/test/images", *arguments)[0] == 0
+        assert (
+            cli("predict", "--model", trained, trained / "scenes/test/images", *arguments)[0] == 0
+        )
     expected = evaluate(cli, trained, "--model", trained)["scores"]
     assert evaluate(cli, trained, "--detections", tmp_path)["scores"] == pytest.approx(expected)
 
@@ -110,7 +142,9 @@ def test_names_stay_text_and_icdar_outlines_are_clockwise_integers(tmp_path):
 def test_a_geotiff_gives_longitude_and_latitude(detector, trained, tmp_path, cli):
     image, _, _ = make_scene(np.random.default_rng(7))
     placement = rasterio.Affine(2, 0, 1e6, 0, -2, 5e6)
-    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 128, 128, 3, "EPSG:3857", placement, "uint8") as tiff:
+    with rasterio.open(
+        tmp_path / "a.tif", "w", "GTiff", 128, 128, 3, "EPSG:3857", placement, "uint8"
+    ) as tiff:
         tiff.write(np.moveaxis(image, -1, 0))
     cli("predict", "--model", trained, tmp_path / "a.tif", "--out", tmp_path, "--format", "geojson")
     features = json.loads((tmp_path / "a.geojson").read_text())["features"]
@@ -119,17 +153,35 @@ def test_a_geotiff_gives_longitude_and_latitude(detector, trained, tmp_path, cli
     for feature, (x, y) in zip(features, centres / 6378137, strict=True):
         shape = shapely.geometry.shape(feature["geometry"])
         assert shape.exterior.is_ccw
-        np.testing.assert_allclose(shape.centroid.coords[0], np.degrees([x, np.arctan(np.sinh(y))]), atol=1e-7)
-    status, _, message = cli("predict", "--model", trained, trained / "scenes/val", "--out", tmp_path, "--format", "geojson")
+        np.testing.assert_allclose(
+            shape.centroid.coords[0], np.degrees([x, np.arctan(np.sinh(y))]), atol=1e-7
+        )
+    status, _, message = cli(
+        "predict",
+        "--model",
+        trained,
+        trained / "scenes/val",
+        "--out",
+        tmp_path,
+        "--format",
+        "geojson",
+    )
     assert status == 2 and "not a georeferenced TIFF" in message
 
 
 def test_a_broken_image_is_named_and_the_others_are_predicted(trained, tmp_path, cli):
     write_tree(tmp_path, {"in/good.jpg": (90, 60), "in/bad.jpg": b"no"})
-    status, _, message = cli("predict", "--model", trained, tmp_path / "in", "--out", tmp_path / "out", "--draw")
+    status, _, message = cli(
+        "predict", "--model", trained, tmp_path / "in", "--out", tmp_path / "out", "--draw"
+    )
     assert status == 2 and "bad.jpg: cannot read this image" in message
-    assert [image["name"] for image in json.loads((tmp_path / "out/detections.json").read_text())["images"]] == ["good"]
-    status, _, message = cli("predict", "--model", trained, tmp_path / "in/good.jpg", "--out", tmp_path / "in", "--draw")
+    assert [
+        image["name"]
+        for image in json.loads((tmp_path / "out/detections.json").read_text())["images"]
+    ] == ["good"]
+    status, _, message = cli(
+        "predict", "--model", trained, tmp_path / "in/good.jpg", "--out", tmp_path / "in", "--draw"
+    )
     assert status == 2 and "good.jpg: would be overwritten" in message
 
 

@@ -52,7 +52,9 @@ def probiou(p, t):
     (mean_p, cov_p), (mean_t, cov_t) = gaussian(p, 12), gaussian(t, 12)
     middle, offset = (cov_p + cov_t) / 2, mean_p - mean_t
     spread = np.linalg.det(middle) / math.sqrt(np.linalg.det(cov_p) * np.linalg.det(cov_t))
-    return math.sqrt(1 - math.exp(-offset @ np.linalg.inv(middle) @ offset / 8 - math.log(spread) / 2))
+    return math.sqrt(
+        1 - math.exp(-offset @ np.linalg.inv(middle) @ offset / 8 - math.log(spread) / 2)
+    )
 
 
 def sl1(errors):
@@ -69,7 +71,9 @@ def kfiou(p, t, anchor, form="linear"):
     product = cov_p - cov_p @ np.linalg.inv(cov_p + cov_t) @ cov_p  # The Kalman update.
     shared = 4 * math.sqrt(np.linalg.det(product))
     gap = 1 - shared / (p[2] * p[3] + t[2] * t[3] - shared)
-    return sl1((deltas(p, anchor) - deltas(t, anchor))[:2]) + (gap if form == "linear" else math.expm1(gap))
+    return sl1((deltas(p, anchor) - deltas(t, anchor))[:2]) + (
+        gap if form == "linear" else math.expm1(gap)
+    )
 
 
 def iou(p, t, form="linear"):

@@ -25,7 +25,9 @@ def test_horizontal_kld_is_l2_on_the_usual_deltas_and_gwd_is_not():
     targets = random_boxes(rng, 50) * [1, 1, 1, 1, 0]
     deltas = rng.normal(0, 0.004, (50, 4))
     sides = targets[:, 2:4]
-    predictions = np.c_[targets[:, :2] + deltas[:, :2] * sides, sides * np.exp(deltas[:, 2:]), targets[:, 4]]
+    predictions = np.c_[
+        targets[:, :2] + deltas[:, :2] * sides, sides * np.exp(deltas[:, 2:]), targets[:, 4]
+    ]
     l2 = deltas**2 @ [2, 2, 1, 1]
     with jax.enable_x64():
         np.testing.assert_allclose(losses.kl_divergence(predictions, targets), l2, rtol=0.02)
@@ -69,7 +71,9 @@ def test_kld_modulates_its_gradient_by_shape_and_its_rivals_do_not():
     assert np.ptp(turned["smooth_l1"][:, 4]) < 1e-6
     shifted = analysis.gradients(rivals, [1, 1, 80, 10, 0], [0, 0, 80, 10, 0]).gradient
     across_over_along = {name: gradient[1] / gradient[0] for name, gradient in shifted.items()}
-    assert across_over_along == pytest.approx({"kl_divergence": 64, "smooth_l1": 1, "wasserstein_squared": 1})
+    assert across_over_along == pytest.approx(
+        {"kl_divergence": 64, "smooth_l1": 1, "wasserstein_squared": 1}
+    )
 
 
 def test_published_rotation_sensitivity_example():

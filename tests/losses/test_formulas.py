@@ -82,7 +82,10 @@ def test_published_test_vector():
         (1 - losses.probiou(p, t), 0.705445),
         (losses.kalman_overlap(p, t), 0.308813),
         (jax.grad(losses.kl_divergence)(p, t), [0.022137, -0.057899, 0.008043, 0.032226, 2.102859]),
-        (jax.grad(losses.kl_divergence, 1)(t, p), [0.027912, -0.04288, -0.005386, -0.016605, 1.86071]),
+        (
+            jax.grad(losses.kl_divergence, 1)(t, p),
+            [0.027912, -0.04288, -0.005386, -0.016605, 1.86071],
+        ),
     ]
     for found, expected in figures:
         np.testing.assert_allclose(found, expected, atol=2e-6, rtol=2e-6)

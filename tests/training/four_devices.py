@@ -10,7 +10,9 @@ from rotdet.detectors.assembly import build_detector, fill_model_settings
 from rotdet.training.state import initial_state, make_optimiser
 from rotdet.training.step import make_step, replicate, shard
 
-config = load_config("demo", ["train.optimiser=sgd", "train.weight_decay=0", "train.clip_norm=1e9"]).to_dict()
+config = load_config(
+    "demo", ["train.optimiser=sgd", "train.backbone_rate=1", "train.weight_decay=0", "train.clip_norm=1e9"]
+).to_dict()
 model = fill_model_settings(config["model"])
 network, optimiser = build_detector(model, config["loss"], 3), make_optimiser(config["train"])
 start = initial_state(network, model, optimiser, 0)
@@ -19,12 +21,23 @@ rng, examples = np.random.default_rng(0), []
 for index in range(8):
     image, boxes, labels = make_scene(rng)
     boxes, labels = boxes[: index // 2], labels[: index // 2]  # The first device has no objects.
-    examples.append({"image": image, "corners": geometry.to_corners(boxes), "labels": labels, "ignore": labels < 0})
+    examples.append(
+        {
+            "image": image,
+            "corners": geometry.to_corners(boxes),
+            "labels": labels,
+            "ignore": labels < 0,
+        }
+    )
 
 updates = []
 for devices in (1, 4):
     batch = shard(stack_examples(examples, 8), devices)
-    state, _ = make_step(network, optimiser)(replicate(jax.tree.map(np.copy, start), devices), batch, np.float32(1))
-    updates.append({name: np.array(value) - start.variables[name] for name, value in state.variables.items()})
+    state, _ = make_step(network, optimiser)(
+        replicate(jax.tree.map(np.copy, start), devices), batch, np.float32(1)
+    )
+    updates.append(
+        {name: np.array(value) - start.variables[name] for name, value in state.variables.items()}
+    )
 one, four = updates
 print(max(np.linalg.norm(one[name] - four[name]) / np.linalg.norm(one[name]) for name in one))

@@ -22,7 +22,9 @@ def scenes(tmp_path):
 
 
 def train(scenes, workdir, *settings):
-    return rotdet.train(rotdet.load_config("demo", [f"data.path={scenes}", *SHORT, *settings]), workdir)
+    return rotdet.train(
+        rotdet.load_config("demo", [f"data.path={scenes}", *SHORT, *settings]), workdir
+    )
 
 
 def rows(workdir):
@@ -52,7 +54,9 @@ def test_one_device_and_four_take_the_same_step():
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(scenes, tmp_path, monkeypatch, cli):
     flags = [f"--config.{setting}" for setting in (f"data.path={scenes}", *SHORT)]
-    result = python("launch.py", "--config", ROOT / "configs/demo.py", "--workdir", tmp_path / "whole", *flags)
+    result = python(
+        "launch.py", "--config", ROOT / "configs/demo.py", "--workdir", tmp_path / "whole", *flags
+    )
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     command = ["train", "--data", scenes, "--workdir", tmp_path / "broken", "--config", "demo"]
     command += [f"--set={setting}" for setting in SHORT]
@@ -73,9 +77,13 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(scenes, tmp_path, monkeyp
     assert (tmp_path / "broken/model.safetensors").read_bytes() == before
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(scenes, tmp_path, monkeypatch):
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
+    scenes, tmp_path, monkeypatch
+):
     monkeypatch.setattr(loop, "learning_rate", lambda train, done: np.nan if done > 0.3 else 1e-3)
-    with pytest.raises(InputError, match="not finite at step 4. The checkpoint of step 2 is intact"):
+    with pytest.raises(
+        InputError, match=r"not finite at step 4\. The checkpoint of step 2 is intact"
+    ):
         train(scenes, tmp_path / "run")
     assert Workdir(tmp_path / "run").read_weights().step == 2
 
@@ -96,7 +104,9 @@ def get_config():
 
 def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_LOSS)
-    config = rotdet.load_config(tmp_path / "mine.py", [f"data.path={scenes}", *SHORT, "loss.weight=2"])
+    config = rotdet.load_config(
+        tmp_path / "mine.py", [f"data.path={scenes}", *SHORT, "loss.weight=2"]
+    )
     rotdet.train(config, tmp_path / "run")
     assert rows(tmp_path / "run")[0]["box_loss"] == pytest.approx(14)
     (tmp_path / "mine.py").unlink()
@@ -107,10 +117,14 @@ def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, t
 
 def test_validation_is_held_out_from_train_and_never_the_test_split(scenes):
     dataset = read_dataset(scenes)
-    run = planning.plan_run(checked_settings(rotdet.load_config("default", [f"data.path={scenes}"])), dataset)
+    run = planning.plan_run(
+        checked_settings(rotdet.load_config("default", [f"data.path={scenes}"])), dataset
+    )
     split = planning.split_data(run, dataset)
     assert len(split.validation) == 1 and run.config["train"]["steps"] >= 1000
-    assert sorted(s.name for s in split.train + split.validation) == [f"train{i:04}" for i in range(10)]
+    assert sorted(s.name for s in split.train + split.validation) == [
+        f"train{i:04}" for i in range(10)
+    ]
 
 
 def test_the_schedule_fits_the_minutes_left_after_starting_up(monkeypatch):
@@ -139,7 +153,9 @@ def test_the_schedule_fits_the_minutes_left_after_starting_up(monkeypatch):
     ],
 )
 def test_a_wrong_setting_is_named(scenes, tmp_path, cli, arguments, message):
-    status, _, said = cli("train", "--data", scenes, "--workdir", tmp_path / "run", "--config", "demo", *arguments)
+    status, _, said = cli(
+        "train", "--data", scenes, "--workdir", tmp_path / "run", "--config", "demo", *arguments
+    )
     assert status == 2 and message in said
 
 

@@ -94,6 +94,11 @@ class Sheet:
     def named_after(cls, file: LabelFile) -> "Sheet":
         return cls(file, Path(file.path.name))
 
+    @property
+    def shares_file(self) -> bool:
+        """Whether its file names the image, as COCO's does, rather than being named after it."""
+        return self.image.suffix != self.file.path.suffix
+
     def add(self, outline: Sequence[float], name: str, ignore: bool = False) -> None:
         """Adds an object at the file's current line. `outline` is x1, y1, x2, y2 and so on."""
         if not name:

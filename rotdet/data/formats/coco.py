@@ -50,7 +50,9 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
                 raise ValueError("another image has the same id")
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             name = Path(image["file_name"].replace("\\", "/"))
-            sheets[str(image["id"])] = Sheet(file, name, size if all(size) else None, classes=classes)
+            sheets[str(image["id"])] = Sheet(
+                file, name, size if all(size) else None, classes=classes
+            )
         where = "the file"
         for index, item in enumerate(content["annotations"]):
             where = f"annotation {item.get('id', index)}"

@@ -42,7 +42,9 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
                 if shape.tag in ("box", "polygon"):
                     sheet.add(_outline(shape), text_of(shape, "label"), _is_ignored(shape))
                 elif shape.tag != "tag":
-                    file.note(f"skipped a <{shape.tag}>: only boxes and polygons are read.", file.line)
+                    file.note(
+                        f"skipped a <{shape.tag}>: only boxes and polygons are read.", file.line
+                    )
         yield sheet
 
 

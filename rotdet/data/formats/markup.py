@@ -76,7 +76,9 @@ def read_voc(
             rotated, upright = item.find(tag), item.find("bndbox")
             if rotated is not None:
                 points = outline(rotated)
-            elif upright is None or any(child.tag.endswith("bndbox") and child is not upright for child in item):
+            elif upright is None or any(
+                child.tag.endswith("bndbox") and child is not upright for child in item
+            ):
                 raise LabelError(f"an object has no <{tag}>. Keep one label format in a data set.")
             else:
                 points = upright_outline(*numbers_of(upright, "xmin", "ymin", "xmax", "ymax"))

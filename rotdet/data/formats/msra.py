@@ -16,7 +16,9 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
             if len(fields) > 7:
                 raise LabelError(f"expected `{_LAYOUT}`, but found {len(fields)} fields.")
             # (x, y) is the top left before the box is turned about its centre.
-            sheet.add(box_outline(x + w / 2, y + h / 2, w, h, radians(theta)), "text", difficult != 0)
+            sheet.add(
+                box_outline(x + w / 2, y + h / 2, w, h, radians(theta)), "text", difficult != 0
+            )
     yield sheet
 
 

@@ -21,7 +21,9 @@ def _check_header(fields: list[str], line: int) -> None:
     axes = [name for field in fields if _COORDINATE_NAME.fullmatch(name := field.lower())]
     in_order = sorted(axes, key=lambda name: name[::-1])
     if len(axes) == 8 and axes != in_order:
-        raise LabelError(f"the columns are {' '.join(axes)}; order them {' '.join(in_order)}.", line)
+        raise LabelError(
+            f"the columns are {' '.join(axes)}; order them {' '.join(in_order)}.", line
+        )
 
 
 def rows(file: LabelFile) -> Iterator[tuple[int, list[str], str]]:

@@ -22,7 +22,7 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
             return False
         values = np.array(row, float)
         if len(row) < 9 or values[1:].max() <= _LARGEST_FRACTION:
-            return len(row) in (5, 6) or len(row) >= 7 and values[1:].max() <= _LARGEST_FRACTION
+            return len(row) in (5, 6) or (len(row) >= 7 and values[1:].max() <= _LARGEST_FRACTION)
         # In pixels it may be DOTA with numeric classes: see which reading is a parallelogram.
         as_dota, as_yolo = (
             np.abs([1, -1, 1, -1] @ values[first : first + 8].reshape(4, 2)).sum()

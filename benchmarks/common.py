@@ -1,0 +1,33 @@
+"""What the benchmark scripts share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROTDET = Path(sys.executable).with_name("rotdet")
+
+
+class Finished(NamedTuple):
+    output: str
+    seconds: float
+    peak_gigabytes: float
+
+
+def run(*command: object) -> Finished:
+    """Runs a whole process, timing it and measuring its own peak memory (on Linux)."""
+    start = time.monotonic()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(map(str, command))}")
+    return Finished(output, time.monotonic() - start, usage.ru_maxrss / 2**20)
+
+
+def evaluate(*arguments: object) -> dict[str, Any]:
+    return json.loads(run(ROTDET, "evaluate", "--json", *arguments).output)
