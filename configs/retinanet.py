@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
         scale=1.0,
         crop_size=placeholder(int),
         bands=(),
+        balance=False,
         validation_fraction=0.1,
         validation_megapixels=32.0,
         cache=placeholder(str),
@@ -30,6 +31,7 @@ def get_config() -> ConfigDict:
         rotate_degrees=180.0,
         rotate_step=0.0,
         grey_probability=0.0,
+        keep_colour="",
         zoom=(0.8, 1.25),
         brightness=0.2,
     )
@@ -71,10 +73,12 @@ def get_config() -> ConfigDict:
     )
     config.train = dict(
         steps=placeholder(int),
+        images=placeholder(int),
         minutes=placeholder(float),
         batch_size=placeholder(int),
         optimiser="muon",
         learning_rate=placeholder(float),
+        rate_per_image=False,
         backbone_rate=placeholder(float),
         momentum=0.9,
         weight_decay=0.05,

@@ -30,7 +30,8 @@ class Run:
     classes: list[str]
     sizing: Sizing
     levels: Levels
-    held_out: list[str]  # The training images kept back for validation.
+    held_out: list[str]  # The names of the training images kept back for validation.
+    validated_on: list[str]  # The `Sample.identity` of each image that chooses the score cut-off.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,10 +98,12 @@ def model_gradients(
 
     @jax.jit
     def measure(variables: Any, batch: Any) -> Any:
-        stage = detector.stages(variables, batch["image"])[-1]._replace(regression=regression)
+        stage = dataclasses.replace(
+            detector.stages(variables, batch["image"])[-1], regression=regression
+        )
         match = stage.match(batch)
         values, pullback = jax.vjp(
-            lambda o: stage._replace(outputs=o).box_losses(batch, match), stage.outputs
+            lambda o: dataclasses.replace(stage, outputs=o).box_losses(batch, match), stage.outputs
         )
         return match[0], values[0], pullback(jax.numpy.ones_like(values))[0][0]
 

@@ -25,6 +25,7 @@ class Augmentation:
     rotate_degrees: float = 180.0  # The largest turn, either way.
     rotate_step: float = 0.0  # If set, turns are multiples of this many degrees.
     grey_probability: float = 0.0
+    keep_colour: Sequence[int] = ()  # Images with these labels are never made grey.
     zoom: Sequence[float] = (1.0, 1.0)
     brightness: float = 0.0  # Pixels are multiplied by up to exp(+-brightness).
 
@@ -46,8 +47,10 @@ class Augmentation:
         zoom = math.exp(rng.uniform(*np.log(self.zoom)))
         return zoom * np.array([[cos, -sin], [sin, cos]]) * mirror
 
-    def recolour(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if rng.random() < self.grey_probability:
+    def recolour(
+        self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        if rng.random() < self.grey_probability and not np.isin(labels, self.keep_colour).any():
             image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         if self.brightness:
             gain = math.exp(rng.uniform(-self.brightness, self.brightness))
@@ -80,8 +83,9 @@ def random_crop(
     image = cv2.warpAffine(example["image"], np.c_[linear, shift], (side, side))
     seen, corners, ignore = cut_objects(corners - origin, example["ignore"], (side, side))
     return {
-        "image": augmentation.recolour(image, rng),
+        "image": augmentation.recolour(image, example["labels"][seen], rng),
         "corners": corners,
         "labels": example["labels"][seen],
         "ignore": ignore,
+        "seed": rng.integers(2**32, size=()),  # For what a detector draws at random.
     }

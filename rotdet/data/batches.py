@@ -4,9 +4,19 @@ import functools
 from collections.abc import Sequence
 
 import grain
+import numpy as np
 
 from rotdet.data.augment import Augmentation, Example, random_crop
 from rotdet.data.padding import stack_examples
+
+
+def balanced_order(labels: Sequence[np.ndarray], rare: float = 0.1) -> list[int]:
+    """Record numbers, repeated sqrt(rare / f) times if a class of theirs is in only f of them."""
+    classes = [np.unique(own) for own in labels]
+    share = np.bincount(np.concatenate(classes)) / len(classes)
+    repeats = [max(1, np.sqrt(rare / share[own].min(initial=1))) for own in classes]
+    whole = np.diff(np.round(np.cumsum(repeats) + 1e-9), prepend=0).astype(int)
+    return np.repeat(np.arange(len(classes)), whole).tolist()
 
 
 def training_batches(
@@ -18,10 +28,15 @@ def training_batches(
     capacity: int,
     seed: int,
     first_step: int = 0,
+    order: Sequence[int] | None = None,
 ) -> grain.IterDataset:
-    """Batch k depends only on the seed and k, so a run resumes wherever it stopped."""
+    """Batch k depends only on the seed and k, so a run resumes wherever it stopped.
+
+    An epoch takes the records of `order`, or each record once.
+    """
     crop = functools.partial(random_crop, side=crop_size, augmentation=augmentation)
-    crops = grain.MapDataset.source(source).seed(seed).shuffle().repeat().random_map(crop)
+    epoch = grain.MapDataset.source(order or range(len(source))).seed(seed).shuffle()
+    crops = epoch.repeat().map(source.__getitem__).random_map(crop)
     stack = functools.partial(stack_examples, capacity=capacity)
     batches = crops[first_step * batch_size :].batch(batch_size, batch_fn=stack)
     threads = 1 + batch_size * crop_size**2 // 2**20

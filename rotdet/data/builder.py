@@ -21,6 +21,8 @@ from rotdet.data.pixels import Levels, read_window
 from rotdet.data.records import Sample
 from rotdet.data.tiling import Sizing, Tile, objects_in, plan_tiles
 
+_PREPARATIONS_KEPT = 4  # For each data set; every edit of a label makes another.
+
 
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
@@ -43,10 +45,9 @@ class Storage:
         for tile in plan_tiles(sample.size, scale, self.side, self.overlap):
             yield tile, objects_in(tile, sample)
 
-    def most_objects(self, samples: Sequence[Sample]) -> int:
-        """Room for the objects of any piece, rounded up so that similar runs compile alike."""
-        most = max(len(found["labels"]) for s in samples for _, found in self.pieces(s))
-        return max(32, 1 << (most - 1).bit_length())
+    def labels(self, samples: Sequence[Sample]) -> list[np.ndarray]:
+        """The labels of each record that these samples are stored as, without reading images."""
+        return [found["labels"] for sample in samples for _, found in self.pieces(sample)]
 
 
 class RotatedObjects(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -133,6 +134,10 @@ def prepare(samples: Sequence[Sample], storage: Storage, origin: Path, cache: Pa
     folder = family / hashlib.sha256(settings.encode()).hexdigest()[:24]
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(family / "lock"):
+        folder.touch()
+        by_last_use = sorted(family.glob("*/"), key=lambda path: path.stat().st_mtime_ns)
+        for outdated in by_last_use[:-_PREPARATIONS_KEPT]:
+            shutil.rmtree(outdated)
         for unfinished in folder.glob("*/incomplete.*"):
             shutil.rmtree(unfinished)
         builder = RotatedObjects(samples=samples, storage=storage, data_dir=folder)

@@ -8,6 +8,11 @@ from rotdet import geometry
 from rotdet.data.augment import Example
 
 
+def capacity_for(labels: Sequence[np.ndarray]) -> int:
+    """Room for the objects of any example, rounded up so that similar runs compile alike."""
+    return max(32, 1 << (max(map(len, labels)) - 1).bit_length())
+
+
 def stack_examples(examples: Sequence[Example], capacity: int) -> dict[str, np.ndarray]:
     """One batch, with each image's objects padded to `capacity` and marked "present"."""
     counts = np.array([len(example["labels"]) for example in examples])
@@ -31,4 +36,5 @@ def stack_examples(examples: Sequence[Example], capacity: int) -> dict[str, np.n
         "labels": padded(labels, np.int32),
         "ignore": padded(ignore, bool),
         "present": present,
+        "seed": np.array([example.get("seed", 0) for example in examples], np.uint32),
     }

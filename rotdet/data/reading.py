@@ -131,7 +131,7 @@ def _backgrounds(images: list[Path], reader: Format, problems: list[Problem]) ->
     left = [image for image in images if not reader.is_background(image)]
     for group, fate in ((taken, "count as background"), (left, "are left out")):
         if group:
-            message = f"images without labels {fate}: this one and {len(group) - 1} more."
+            message = f"images without labels {fate}: {len(group)}, such as this one."
             problems.append(Problem(group[0], None, message))
     return {Sheet.named_after(LabelFile(image)): image for image in taken}
 
@@ -205,7 +205,7 @@ def read_dataset(
     sheets = pairing.drop_copies(sheets, root, bool(lists))
     image_of = pairing.pair_images(sheets, images, root, problems)
     if lonely := [sheet for sheet in sheets if sheet not in image_of]:
-        message = f"labels without an image: {lonely[0].image.stem} and {len(lonely) - 1} more."
+        message = f"labels without an image: {len(lonely)}, such as {lonely[0].image.stem}."
         problems.append(Problem(lonely[0].file.path, None, message))
     if path.is_dir() or path.suffix.lower() != reader.suffix:
         used = set(image_of.values())

@@ -40,6 +40,11 @@ class Sample:
     image_name: str = ""  # As the labels give it, where they do.
     normalised: bool = False  # Corners are still fractions, for want of an image to size them by.
 
+    @property
+    def identity(self) -> str:
+        """Survives a move to another folder, and tells apart namesakes in two splits."""
+        return f"{self.name}:{self.image.stat().st_size if self.image else ''}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:

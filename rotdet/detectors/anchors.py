@@ -5,8 +5,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +40,9 @@ class Anchors:
             centres[..., 0, 1], centres[..., 0, 0] = np.indices(grid) + 0.5
             boxes.append(((centres + cell) * ([2**level] * 4 + [1])).reshape(-1, 5))
         return np.concatenate(boxes).astype(np.float32)
+
+    def for_maps(
+        self, levels: Sequence[int], maps: Sequence[Array]
+    ) -> Float[Array, "batch anchors 5"]:
+        boxes = self.boxes(levels, [x.shape[1:3] for x in maps])
+        return jnp.broadcast_to(boxes, (len(maps[0]), *boxes.shape))

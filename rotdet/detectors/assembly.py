@@ -7,13 +7,17 @@ import flax.linen as nn
 import jax
 
 from rotdet.detectors.anchors import Anchors
+from rotdet.detectors.r3det import R3Det
 from rotdet.detectors.regression import Regression, make_regression
 from rotdet.detectors.retinanet import RetinaNet
+from rotdet.detectors.rsdet2 import RSDet2
 from rotdet.errors import InputError, unknown
 from rotdet.models.fpn import FPN
+from rotdet.models.heads import Towers
 from rotdet.models.resnet import BACKBONES, ResNet
 
-DETECTORS = {"retinanet": RetinaNet}
+DETECTORS = {"retinanet": RetinaNet, "r3det": R3Det, "rsdet2": RSDet2}
+_OWN_SETTINGS = ("refinements", "sample_corners", "proposals", "rois", "roi_samples")
 
 _PAPERS_HEAD = {
     "width": 256,
@@ -33,6 +37,16 @@ _LIGHT_HEAD = {
     "anchor_ratios": (1, 1 / 2, 2, 1 / 4, 4),
 }
 
+# What RSDet-II changes in each of those.
+_PAPERS_PROPOSER = {
+    "max_level": 6,
+    "anchor_size": 8.0,
+    "anchor_ratios": (1, 1 / 2, 2, 1 / 4, 4, 1 / 6, 6),
+    "rois": 512,
+    "roi_samples": 2,
+}
+_LIGHT_PROPOSER = {"anchor_size": 4.0, "rois": 32, "roi_samples": 1}
+
 
 def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
     """`model` with each unset value chosen to suit its backbone."""
@@ -50,6 +64,10 @@ def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
         "frozen_norms": weights != "none",
         "frozen_stages": 2 if weights != "none" else 0,
     }
+    if model["name"] == "rsdet2":
+        if model["anchor_angles"]:
+            raise InputError("rsdet2's proposals are upright. Leave model.anchor_angles empty.")
+        chosen |= _PAPERS_PROPOSER if architecture.bottleneck else _LIGHT_PROPOSER
     if model["anchor_angles"]:
         chosen["anchor_ratios"] = (1, 1 / 3, 3)
     return {key: chosen.get(key) if value is None else value for key, value in model.items()}
@@ -65,9 +83,16 @@ def build_regression(loss: Mapping[str, Any]) -> Regression:
 
 
 def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: int) -> nn.Module:
-    """A module that maps (images, train) to its list of `Stage`s."""
+    """A module that maps images, and in training their batch, to its list of `Stage`s."""
     dtype = model["dtype"] or ("float32" if jax.default_backend() == "cpu" else "bfloat16")
-    return DETECTORS[model["name"]](
+    detector, regression = DETECTORS[model["name"]], build_regression(loss)
+    own = {key: model[key] for key in _OWN_SETTINGS if key in model}
+    if detector is R3Det:
+        first = model["first_loss"] and make_regression(
+            model["first_loss"], model["first_loss_weight"]
+        )
+        own["first_regression"] = first or regression
+    return detector(
         backbone=ResNet(BACKBONES[model["backbone"]], model["frozen_norms"], dtype),
         neck=FPN(model["width"], tuple(range(model["min_level"], model["max_level"] + 1))),
         anchors=Anchors(
@@ -76,8 +101,8 @@ def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: i
             tuple(model["anchor_ratios"]),
             tuple(model["anchor_angles"]),
         ),
-        regression=build_regression(loss),
+        regression=regression,
         classes=classes,
-        tower_depth=model["tower_depth"],
-        tower_norm=model["tower_norm"],
+        towers=Towers(model["tower_depth"], model["tower_norm"]),
+        **own,
     )

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rotdet import geometry, losses
+from rotdet.detectors.assignment import upright
 from rotdet.errors import InputError, unknown
 from rotdet.losses import angle_codes
 from rotdet.losses.common import BETA, unpack
@@ -142,6 +143,21 @@ def _dcl(
         lambda logits, t: angle_weight * losses.dcl(logits, t, code=code, angle_aware=angle_aware),
     )
 
+
+def _decode_upright(outputs: Array, anchors: Array) -> Array:
+    return decode_deltas(jnp.concatenate([outputs, 0 * outputs[..., :1]], axis=-1), anchors)
+
+
+# Four deltas to the upright box around the target, for region proposals.
+UPRIGHT_DELTAS = Regression(
+    _DELTAS[:4],
+    _decode_upright,
+    lambda outputs, anchors, t: centre_and_sides(
+        _decode_upright(outputs, anchors), upright(t), anchors, BETA
+    ),
+    lambda prediction, target: centre_and_sides(prediction, upright(target), None, BETA),
+    weight=1.0,
+)
 
 REGRESSIONS: dict[str, functools.partial[Regression]] = {
     "smooth_l1": functools.partial(on_boxes, losses.smooth_l1, 1.0, convention="oc"),

@@ -1,5 +1,6 @@
 """One stage of a detector: its predictions for a set of anchors, their loss and their decoding."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,8 +13,8 @@ from rotdet import geometry, losses
 from rotdet.detectors.assignment import IGNORED, assign
 from rotdet.detectors.regression import Regression
 
-# "image" (batch, height, width, 3), and padded to a fixed number of objects: "corners",
-# "boxes", "labels", "present" and "ignore".
+# "image" (batch, height, width, 3), a "seed" for each, and padded to a fixed number of objects:
+# "corners", "boxes", "labels", "present" and "ignore".
 Batch = Mapping[str, Array]
 
 
@@ -26,7 +27,8 @@ class Candidates(NamedTuple):
     kept: Bool[Array, "batch n"]
 
 
-class Stage(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Stage:
     logits: Float[Array, "batch anchors classes"]
     outputs: Float[Array, "batch anchors size"]
     anchors: Float[Array, "batch anchors 5"]
@@ -45,7 +47,7 @@ class Stage(NamedTuple):
     def box_losses(self, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
         """The weighted box loss of each anchor; 0 unless it has an object."""
         quads = self.regression.quads
-        targets = _take(batch["corners" if quads else "boxes"], jnp.maximum(match, 0))
+        targets = take_rows(batch["corners" if quads else "boxes"], jnp.maximum(match, 0))
         # Other anchors get a harmless pair first: masking afterwards would leave NaN gradients.
         stand_in = geometry.to_corners(self.anchors) if quads else self.anchors
         positive = match >= 0
@@ -54,29 +56,33 @@ class Stage(NamedTuple):
         values = self.regression.loss(outputs, self.anchors, targets)
         return jnp.where(positive, self.regression.weight * values, 0)
 
-    def loss_sums(self, batch: Batch) -> dict[str, Array]:
-        """The class and box losses summed over anchors, and the count to divide them by."""
-        match = self.match(batch)
-        labels = jnp.where(match >= 0, _take(batch["labels"], jnp.maximum(match, 0)), -1)
+    def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
+        """The class loss summed over anchors, and the count that both losses are divided by."""
+        labels = jnp.where(match >= 0, take_rows(batch["labels"], jnp.maximum(match, 0)), -1)
         focal = losses.focal(self.logits, jax.nn.one_hot(labels, self.logits.shape[-1]))
-        return {
-            "class": jnp.sum(focal * (match != IGNORED)[..., None]),
-            "box": self.box_losses(batch, match).sum(),
-            "positives": jnp.sum(match >= 0),
-        }
+        return jnp.sum(focal * (match != IGNORED)[..., None]), jnp.sum(match >= 0)
+
+    def loss_sums(self, batch: Batch) -> dict[str, Array]:
+        match = self.match(batch)
+        classes, count = self.class_loss(batch, match)
+        return {"class": classes, "box": self.box_losses(batch, match).sum(), "count": count}
+
+    def scores(self) -> Float[Array, "batch anchors classes"]:
+        return jax.nn.sigmoid(self.logits)
 
     def detect(self, limit: int, min_score: Array | float, nms_iou: float) -> Candidates:
         """The `limit` best pairs of anchor and class, decoded, with the mask that NMS keeps."""
-        count, _, classes = self.logits.shape
-        flat = self.logits.reshape(count, -1)
-        logits, best = jax.lax.top_k(flat, min(limit, flat.shape[1]))
-        slots, labels, scores = best // classes, best % classes, jax.nn.sigmoid(logits)
-        shapes = self.regression.decode(_take(self.outputs, slots), _take(self.anchors, slots))
+        count, slots, classes = (scores := self.scores()).shape
+        scores, best = jax.lax.top_k(scores.reshape(count, -1), min(limit, slots * classes))
+        rows, labels = best // classes, best % classes
+        shapes = self.regression.decode(
+            take_rows(self.outputs, rows), take_rows(self.anchors, rows)
+        )
         suppress = jax.vmap(geometry.nms, in_axes=(0, 0, None, 0, 0))
-        kept = suppress(shapes, scores, nms_iou, labels, scores >= min_score)
+        kept = suppress(shapes, scores, nms_iou, labels, (scores >= min_score) & (scores > 0))
         return Candidates(shapes, scores, labels, kept)
 
 
-def _take(values: Array, indices: Array) -> Array:
+def take_rows(values: Array, indices: Array) -> Array:
     """Each image's rows of `values` at that image's `indices`."""
     return jax.vmap(lambda rows, index: rows[index])(values, indices)

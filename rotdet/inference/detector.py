@@ -24,7 +24,7 @@ from rotdet.workdir import Run, Workdir
 ImageLike = str | os.PathLike[str] | np.ndarray | Sample
 
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
-_UNTUNED_MIN_SCORE = 0.3
+UNTUNED_MIN_SCORE = 0.3
 _PIXELS_PER_CANDIDATE = 128
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Detector:
         self.run = run
         self.variables = variables
         self.classes = tuple(run.classes)
-        self.min_score = _UNTUNED_MIN_SCORE if min_score is None else min_score
+        self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
         self.network = build_detector(run.config["model"], run.config["loss"], len(run.classes))
         self._nms_iou = run.config["model"]["nms_iou"]
         self._compiled = jax.jit(self.candidates)

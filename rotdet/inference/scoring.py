@@ -5,7 +5,7 @@ from typing import Any
 from rotdet import console
 from rotdet.data.records import Dataset, require_images
 from rotdet.evaluation.protocols import Report, find_protocol, score
-from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
+from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
 
 
 def score_model(
@@ -19,22 +19,19 @@ def score_model(
 ) -> Report:
     """Hmean uses the cut-off chosen on validation data. `options` go to `Detector.stream`."""
     protocol = protocol or dataset.protocol
-    if min_score is None:
-        by_cut_off = find_protocol(protocol).metric == "Hmean"
-        min_score = detector.min_score if by_cut_off else SCORING_MIN_SCORE
-        if by_cut_off:
-            console.say(
-                f"Counting detections that score {min_score:.3g}, the model's cut-off, or more."
-            )
-    if split == "all" and str(dataset.path.resolve()) == detector.run.config["data"]["path"]:
-        console.say(
-            "Note: the model was trained on most of these images, so this score flatters it."
-        )
     samples, missing = require_images(
         dataset.with_classes(detector.classes).split(split), dataset.path
     )
     if missing:
         console.say(f"Note: {len(missing)} labels of {split} have no image and are not scored.")
+    validated = not set(detector.run.validated_on).isdisjoint(s.identity for s in samples)
+    if validated and split != "val":
+        console.say("Note: the model was trained on these images, so the score flatters it.")
+    if min_score is None and find_protocol(protocol).metric == "Hmean":
+        min_score = UNTUNED_MIN_SCORE if validated else detector.min_score
+        why = "fixed, as the model's was chosen on these images" if validated else "the model's"
+        console.say(f"The score cut-off is {min_score:.3g} ({why}).")
+    min_score = SCORING_MIN_SCORE if min_score is None else min_score
     with console.counting("Detecting", len(samples)) as update:
         found = list(detector.stream(samples, min_score=min_score, on_progress=update, **options))
     return score(samples, found, detector.classes, protocol)

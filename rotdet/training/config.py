@@ -1,6 +1,7 @@
 """Loads config files, applies overrides and checks the result."""
 
 import ast
+import difflib
 import math
 import os
 import runpy
@@ -11,10 +12,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rotdet.errors import InputError, unknown
+from rotdet.training.published import published_rows
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel; beside it in a checkout.
-_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 _RANGES = {
     "seed": (0, 2**31 - 1),
@@ -29,6 +31,11 @@ _RANGES = {
     "model.max_level": (3, 8),
     "model.anchor_size": (0.1, 64),
     "model.anchor_scales": (1, 16),
+    "model.refinements": (1, 4),
+    "model.proposals": (1, 20_000),
+    "model.rois": (4, 4096),
+    "model.roi_samples": (1, 4),
+    "train.images": (1, math.inf),
     "model.nms_iou": (0, 1),
     "loss.bins": (2, 4096),
     "loss.radius": (1e-3, math.inf),
@@ -88,11 +95,15 @@ def apply_override(config: ConfigDict, setting: str) -> None:
 def load_config(
     name_or_file: str | os.PathLike[str] = "default", overrides: Iterable[str] = ()
 ) -> ConfigDict:
-    """A built-in config by name, or a Python file's `get_config()`, with KEY=VALUE overrides."""
-    built_in = {path.stem: path for path in sorted(_CONFIGS.glob("*.py"))}
+    """A built-in config, a published row or a file's `get_config()`, with KEY=VALUE overrides."""
+    built_in = {path.stem: path for path in sorted(CONFIGS.glob("*.py"))}
     path = built_in.get(str(name_or_file), Path(name_or_file))
     if not path.is_file():
-        raise unknown("config name or file", str(name_or_file), built_in)
+        rows = published_rows(CONFIGS / "published.csv")
+        if row := rows.get(str(name_or_file)):
+            return load_config(row.config, [*row.settings, *overrides])
+        near = difflib.get_close_matches(str(name_or_file), rows, n=3)
+        raise unknown("config name or file", str(name_or_file), [*built_in, *near])
     if path.suffix != ".py" or "get_config" not in (names := runpy.run_path(str(path))):
         raise InputError(f"{path}: a config is a Python file that defines get_config().")
     config = names["get_config"]()
@@ -103,13 +114,18 @@ def load_config(
 
 def checked_settings(config: ConfigDict) -> dict[str, Any]:
     """The config as plain dictionaries, once its keys and ranges are right."""
-    given, known = flatten(config), flatten(load_config("retinanet"))
+    given = flatten(config)
+    # Each detector's own config has all the keys that it reads.
+    name = given.get("model.name")
+    known = flatten(load_config(name if name in ("r3det", "rsdet2") else "retinanet"))
     for key in given.keys() - known.keys():
         raise unknown("config key", key, known)
     for key in known.keys() - given.keys():
-        raise InputError(f'The config lacks {key}. Start yours from rotdet.load_config("default").')
+        raise InputError(
+            f"The config lacks {key}. Start yours from a built-in one, with rotdet.load_config."
+        )
     for key, (low, high) in _RANGES.items():
-        if given[key] is not None and not low <= given[key] <= high:
+        if given.get(key) is not None and not low <= given[key] <= high:
             limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"{key} is {given[key]}; it must be {limits}.")
     for key, value in given.items():
@@ -117,6 +133,6 @@ def checked_settings(config: ConfigDict) -> dict[str, Any]:
             raise InputError(f"{key} needs a value, such as {known[key]!r}.")
     if not given["data.path"]:
         raise InputError("No data given. Pass --data DIR, or --config.data.path=DIR to launch.py.")
-    if given["loss.function"] and given["loss.name"] != known["loss.name"]:
+    if given["loss.function"] and given["loss.name"] not in ("kld", known["loss.name"]):
         raise InputError("loss.name and loss.function are both set. Keep one of them.")
     return config.to_dict()

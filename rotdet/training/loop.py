@@ -20,7 +20,7 @@ from rotdet.training.validation import Validation
 from rotdet.workdir import Weights, Workdir
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
-_EXIT_SECONDS = 1.5
+_EXIT_SECONDS = 3
 
 
 class Diverged(InputError):

@@ -1,5 +1,6 @@
 """Settles what a config leaves open: validation images, scale, crop size and length."""
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -109,6 +110,11 @@ def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
         size = int(np.clip(_CPU_BATCH_PIXELS // data["crop_size"] ** 2, 2, 8))
         devices = jax.device_count()
         train["batch_size"] = devices * (math.ceil(size / devices) if on_cpu else 8)
+    if train["rate_per_image"]:
+        train["learning_rate"] *= train["batch_size"]
+        train["rate_per_image"] = False
+    if train["steps"] is None and train["images"] and not train["minutes"]:
+        train["steps"] = math.ceil(train["images"] / train["batch_size"])
     if train["steps"] is None and train["minutes"] is None:
         sizes = [sample.size or (1, 1) for sample in samples]
         area = sum(size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes)
@@ -118,7 +124,11 @@ def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
         most = _MOST_STEPS["cpu" if on_cpu else "accelerator"]
         train["steps"] = int(np.clip(round(steps, -2), _FEWEST_STEPS, most))
     levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
-    return Run(as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out)
+    run = Run(
+        as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out, []
+    )
+    validation = split_data(run, dataset).validation
+    return dataclasses.replace(run, validated_on=[sample.identity for sample in validation])
 
 
 def split_data(run: Run, dataset: Dataset) -> Split:

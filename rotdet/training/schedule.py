@@ -31,12 +31,13 @@ class Clock:
     started: float  # `time.monotonic()` at the command's start.
     step: int = 0
     done: float = 0.0
-    reserve: float = 0.0  # Seconds to leave for the last validation and save, once one is timed.
+    reserve: float = 0.0  # Seconds to leave for the last validation and save.
 
     def __post_init__(self) -> None:
         # A resumed run has the share of the time that its schedule has left.
         self._deadline = self.started + 60 * (self.minutes or math.inf) * max(1 - self.done, 1e-9)
         self._last = time.monotonic()
+        self.reserve = self.reserve or min(10.0, 6 * (self.minutes or 0))
 
     def skip(self) -> None:
         """Keeps a pause, such as compiling, from using up one stretch of the schedule."""

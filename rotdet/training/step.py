@@ -23,13 +23,13 @@ def _loss(
 ) -> tuple[jax.Array, tuple[Metrics, Variables]]:
     """This device's share of the global loss."""
     variables = unflatten_dict(trained | fixed, sep="/")
-    stages, changed = network.apply(variables, batch["image"], train=True, mutable="batch_stats")
+    stages, changed = network.apply(variables, batch["image"], batch, mutable="batch_stats")
     parts = {"class_loss": jnp.zeros(()), "box_loss": jnp.zeros(())}
     for stage in stages:
         sums = stage.loss_sums(batch)
-        positives = jnp.maximum(1, jax.lax.psum(sums["positives"], AXIS))
-        parts["class_loss"] += sums["class"] / positives
-        parts["box_loss"] += sums["box"] / positives
+        count = jnp.maximum(1, jax.lax.psum(sums["count"], AXIS))
+        parts["class_loss"] += sums["class"] / count
+        parts["box_loss"] += sums["box"] / count
     loss = parts["class_loss"] + parts["box_loss"]
     return loss, ({"loss": loss, **parts}, flatten_dict(changed, sep="/"))
 

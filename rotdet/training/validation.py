@@ -19,19 +19,19 @@ class Validation:
     def __init__(self, run: Run, samples: Sequence[Sample], protocol: str) -> None:
         self._detector = Detector(run, {})
         self._samples, self._protocol = samples, protocol
-        self.metric = PROTOCOLS[protocol].metric
         self.min_score: float | None = None
 
     def __call__(self, variables: Variables) -> dict[str, float]:
-        """The scores of these variables. Also chooses their cut-off, `min_score`."""
+        """The AP of these variables. Also chooses their cut-off, `min_score`."""
         self._detector.variables = variables
         found = list(self._detector.stream(self._samples, min_score=SCORING_MIN_SCORE))
         report = score(self._samples, found, self._detector.classes, self._protocol)
         self.min_score = best_cut_off(report.pooled)
         self._shown = [f[f.scores >= (self.min_score or self._detector.min_score)] for f in found]
-        if self.metric == "Hmean":
-            report = score(self._samples, self._shown, self._detector.classes, self._protocol)
-        return {f"{self.metric}{key}": report.scores[key] for key in ("50", "75", "50:95")}
+        if PROTOCOLS[self._protocol].metric != "AP":
+            # Hmean at a cut-off chosen on these very images would flatter the model.
+            report = score(self._samples, found, self._detector.classes, "area")
+        return {f"AP{key}": report.scores[key] for key in ("50", "75", "50:95")}
 
     def draw(self, workdir: Workdir, rows: Sequence[dict[str, Any]]) -> None:
         pairs = zip(self._samples[:_PICTURES], self._shown, strict=False)

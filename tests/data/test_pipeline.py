@@ -13,13 +13,13 @@ import rotdet.data.datasets  # noqa: F401
 from rotdet import InputError, geometry, read_dataset
 from rotdet.data import builder
 from rotdet.data.augment import Augmentation, random_crop
-from rotdet.data.batches import training_batches
-from rotdet.data.padding import stack_examples
+from rotdet.data.batches import balanced_order, training_batches
+from rotdet.data.padding import capacity_for, stack_examples
 from rotdet.data.synthetic import write_scenes
 from rotdet.data.tiling import choose_sizing, cut_objects, plan_tiles
 from tests.support import polygon, rectangle, sample, write_tree
 
-EVERYTHING = Augmentation("both", 0.8, 180, 0, 0.5, (0.7, 1.4), 0.2)
+EVERYTHING = Augmentation("both", 0.8, 180, 0, 0.5, (), (0.7, 1.4), 0.2)
 
 
 def painted(box, side=120):
@@ -152,7 +152,10 @@ def test_padding_has_room_for_every_object_or_says_so():
         sample([rectangle(i, 0, i + 1, 5) for i in range(70)]), size=(99, 9)
     )
     example = {**vars(crowd), "image": np.zeros((9, 99, 3), np.uint8)}
-    assert stack_examples([example], builder.Storage().most_objects([crowd]))["present"].sum() == 70
+    assert (
+        stack_examples([example], capacity_for(builder.Storage().labels([crowd])))["present"].sum()
+        == 70
+    )
     with pytest.raises(ValueError, match="70 objects"):
         stack_examples([example], 64)
 
@@ -188,3 +191,15 @@ def test_the_papers_data_sets_open_by_name(tmp_path, name, files, label):
         assert source[0]["image"].shape == (10, 20, 3)
         assert source[0]["corners"].tolist() == [rectangle(1, 2, 9, 6)]
         assert source.dataset_info.metadata["classes"][source[0]["labels"][0]] == label
+
+
+def test_grey_is_the_weighted_sum_unless_a_class_needs_its_colour():
+    image, rng = np.full((4, 4, 3), [200, 100, 50], np.uint8), np.random.default_rng(0)
+    augmentation = Augmentation(grey_probability=1, keep_colour=[2])
+    assert (augmentation.recolour(image, np.array([1]), rng) == 124).all()
+    assert (augmentation.recolour(image, np.array([1, 2]), rng) == image).all()
+
+
+def test_balancing_repeats_the_records_of_rare_classes():
+    labels = [np.array([0])] * 158 + [np.array([], int), np.array([0, 1, 1])]
+    assert np.bincount(balanced_order(labels)).tolist() == [1] * 159 + [4]

@@ -127,6 +127,8 @@ def test_hmean_uses_the_cut_off_saved_with_the_model(detector, trained, cli):
     report = evaluate(cli, trained, "--model", trained, "--protocol", "icdar")
     found = detector.stream(sorted((trained / "scenes/test/images").iterdir()))
     assert report["detections"] == sum(map(len, found)) and 0.05 < detector.min_score < 0.95
+    arguments = "--model", trained, "--protocol", "icdar", "--split", "val"
+    assert "cut-off is 0.3 (fixed" in cli("evaluate", "--data", trained / "scenes", *arguments)[2]
 
 
 def test_names_stay_text_and_icdar_outlines_are_clockwise_integers(tmp_path):

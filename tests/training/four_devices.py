@@ -11,7 +11,8 @@ from rotdet.training.state import initial_state, make_optimiser
 from rotdet.training.step import make_step, replicate, shard
 
 config = load_config(
-    "demo", ["train.optimiser=sgd", "train.backbone_rate=1", "train.weight_decay=0", "train.clip_norm=1e9"]
+    "demo",
+    ["train.optimiser=sgd", "train.backbone_rate=1", "train.weight_decay=0", "train.clip_norm=1e9"],
 ).to_dict()
 model = fill_model_settings(config["model"])
 network, optimiser = build_detector(model, config["loss"], 3), make_optimiser(config["train"])

@@ -1,0 +1,24 @@
+"""R3Det's feature refinement (arXiv:1908.05612)."""
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array, Float
+
+from rotdet.models.layers import Conv
+from rotdet.models.sampling import bilinear
+
+
+class FeatureRefinement(nn.Module):
+    """Adds to each cell the features found where its box lies, as well as those at the cell."""
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch rows columns channels"],
+        points: Float[Array, "batch rows columns points 2"],
+    ) -> Float[Array, "batch rows columns channels"]:
+        """`points` are in cells: each box's centre and, optionally, its corners."""
+        width = x.shape[-1]
+        wide = Conv(width, (5, 1), name="tall")(Conv(width, (1, 5), name="wide")(x))
+        mixed = wide + Conv(width, 1, name="point")(x)
+        return mixed + jax.vmap(bilinear)(mixed, points).sum(axis=3)

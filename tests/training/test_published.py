@@ -1,0 +1,111 @@
+import functools
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import rotdet
+from rotdet import geometry
+from rotdet.data.padding import stack_examples
+from rotdet.data.synthetic import make_scene, write_scenes
+from rotdet.detectors.assembly import build_detector
+from rotdet.training import planning, state
+from rotdet.training.config import CONFIGS, checked_settings
+from rotdet.training.published import published_rows
+from rotdet.training.step import make_step, shard
+from tests.support import ROOT
+
+ROWS = published_rows(CONFIGS / "published.csv")
+# Small enough to compile in seconds; the detector and its loss stay those of the row.
+SMALL = ["backbone=tiny", "width=8", "tower_depth=1", "min_level=4", "max_level=4"]
+SMALL = [f"model.{setting}" for setting in (*SMALL, "frozen_norms=true", "frozen_stages=5")]
+
+
+def pair(name):
+    config = rotdet.load_config(name)
+    return config.model.name, config.loss.name
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    scenes = write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 2, "val": 1})
+    dataset = rotdet.read_dataset(scenes)
+
+    def resolved(name, *overrides):
+        settings = checked_settings(rotdet.load_config(name, [f"data.path={scenes}", *overrides]))
+        return planning.plan_run(settings, dataset).config
+
+    return resolved
+
+
+def batch():
+    image, boxes, labels = make_scene(np.random.default_rng(0))
+    example = {"image": image, "corners": geometry.to_corners(boxes), "labels": labels}
+    return shard(stack_examples([example | {"ignore": labels < 0}], 16), 1)
+
+
+@functools.cache
+def traced_loss(settings):
+    model, loss, train = json.loads(settings)
+    network, optimiser = build_detector(model, loss, 3), state.make_optimiser(train)
+    shapes = state.abstract_state(network, model, optimiser)
+    return jax.eval_shape(make_step(network, optimiser), shapes, batch(), np.float32(1))[1]["loss"]
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_every_row_builds_and_its_step_traces(plan, name):
+    config = plan(name)
+    assert config["model"]["width"] == 256 and config["train"]["optimiser"] == "sgd"
+    # Rows that differ only in their data share one trace.
+    train = config["train"] | dict.fromkeys(("steps", "images", "batch_size", "learning_rate"))
+    assert traced_loss(json.dumps([config["model"], config["loss"], train])).shape == ()
+    assert f"`{name}`" in (ROOT / "docs/published.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", {pair(name): name for name in ROWS}.values())
+def test_every_pair_of_detector_and_loss_takes_a_step_downhill(plan, name):
+    config = plan(name, *SMALL)
+    network = build_detector(config["model"], config["loss"], 3)
+    optimiser = state.make_optimiser(config["train"])
+    start, step = (
+        state.initial_state(network, config["model"], optimiser, 0),
+        make_step(network, optimiser),
+    )
+    moved, before = jax.device_get(step(start, batch(), np.float32(1e-3)))
+    assert step(moved, batch(), np.float32(1e-3))[1]["loss"] < before["loss"]
+
+
+def test_the_authors_schedule_scales_with_the_batch(plan):
+    train = plan("kld/dota/retinanet-kld", "train.batch_size=16")["train"]
+    assert (train["steps"], train["learning_rate"]) == (13 * 54_000 // 16, 16e-3)
+
+
+@pytest.mark.parametrize("name", ["r3det", "rsdet", "rsdet2"])
+def test_each_detector_trains_predicts_and_scores(tmp_path, cli, name):
+    scenes = write_scenes(tmp_path / "scenes", {"train": 4, "test": 2})
+    settings = [
+        f"data.path={scenes}",
+        "data.image_size=128",
+        "train.steps=2",
+        "train.validations=1",
+        *SMALL,
+    ]
+    rotdet.train(rotdet.load_config(name, settings), tmp_path / "run")
+    found = rotdet.Detector.load(tmp_path / "run")(scenes / "test/images/test0000.png", min_score=0)
+    assert len(found) and (geometry.signed_area(found.corners) >= 0).all()
+    cli(
+        "predict",
+        "--model",
+        tmp_path / "run",
+        scenes / "test",
+        "--out",
+        tmp_path / "found",
+        "--min-score",
+        0.001,
+    )
+    by_model, by_files = (
+        json.loads(cli("evaluate", "--data", scenes, flag, tmp_path / folder, "--json")[1])
+        for flag, folder in (("--model", "run"), ("--detections", "found"))
+    )
+    assert by_model == by_files
