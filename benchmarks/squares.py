@@ -38,7 +38,10 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         scenes = write_scenes(Path(folder, "scenes"), classes=["pad"])
-        for name, change in (("default", []), ("published", ["loss.square_weight=0"])):
+        for name, change in (
+            ("default", []),
+            ("published", ["loss.square_weight=0", "loss.box_code=deltas"]),
+        ):
             if options.only in (None, name):
                 config = rotdet.load_config(
                     options.config, [f"data.path={scenes}", *options.set, *change]

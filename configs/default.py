@@ -10,4 +10,5 @@ def get_config() -> ConfigDict:
     config.data.image_size = 512
     config.model.backbone = "resnet18"
     config.loss.square_weight = 1.0
+    config.loss.box_code = "vectors"
     return config

@@ -58,6 +58,7 @@ def get_config() -> ConfigDict:
         function=placeholder(object),
         weight=placeholder(float),
         square_weight=0.0,
+        box_code="deltas",
         direction=placeholder(str),
         f=placeholder(str),
         tau=placeholder(float),

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from rotdet import geometry
 from rotdet.analysis.figures import Plot, draw_box, literal
 from rotdet.analysis.pointwise import Losses, labelled
-from rotdet.detectors.regression import BoxLoss, decode_deltas
+from rotdet.detectors.box_codes import decode_deltas
+from rotdet.detectors.regression import BoxLoss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,19 +53,19 @@ def _path(
         value, gradient = jax.value_and_grad(
             lambda d: loss(decode_deltas(d, anchor), jnp.asarray(target))
         )(deltas)
-        clipped = gradient / jnp.maximum(1, jnp.linalg.norm(gradient))
-        return deltas - rate * clipped, (decode_deltas(deltas, anchor), value)
+        direction = gradient / jnp.maximum(1e-6, jnp.linalg.norm(gradient))
+        return deltas - rate * direction, (decode_deltas(deltas, anchor), value)
 
     first = jnp.array([0, 0, *np.log(start[2:4] / size), 0])
     return jax.device_get(jax.lax.scan(step, first, jnp.asarray(rates))[1])
 
 
 def descend(
-    losses: Losses, start: ArrayLike, target: ArrayLike, *, steps: int = 300, rate: float = 0.1
+    losses: Losses, start: ArrayLike, target: ArrayLike, *, steps: int = 300, rate: float = 0.05
 ) -> Descent:
     """Gradient descent on a detector's five deltas, with a rate that falls linearly to zero.
 
-    Gradients are clipped to a norm of 1, so that one rate suits losses of any steepness.
+    Each step has the length of the rate, so losses are compared by their direction alone.
     """
     start, target = np.asarray(start, float), np.asarray(target, float)
     rates = np.linspace(rate, 0, steps + 1)

@@ -89,7 +89,7 @@ def model_gradients(
     batch: Any = stack_examples([{"image": image, **objects}], count)
     regression = detector.network.regression
     if loss is not None:
-        regression, own = make_regression(loss), regression
+        regression, own = make_regression(loss, box_code=trained["box_code"]), regression
         probe = jax.numpy.zeros((1, own.size)), jax.numpy.array([[0.0, 0, 2, 1, 0]])
         if regression.outputs != own.outputs or not np.allclose(
             regression.decode(*probe), own.decode(*probe)

@@ -78,7 +78,7 @@ def build_regression(loss: Mapping[str, Any]) -> Regression:
     name, function = options.pop("name"), options.pop("function", None)
     if isinstance(function, str):
         # A saved run holds only the name of a user's loss; decoding needs nothing more.
-        return make_regression("iou")
+        return make_regression("iou", box_code=loss["box_code"])
     return make_regression(function or name, **options)
 
 

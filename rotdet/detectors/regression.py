@@ -7,18 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from rotdet import geometry, losses
 from rotdet.detectors.assignment import upright
+from rotdet.detectors.box_codes import BOX_CODES, DELTAS, BoxCode, decode_deltas
 from rotdet.errors import InputError, unknown
 from rotdet.losses import angle_codes
-from rotdet.losses.common import BETA, unpack
+from rotdet.losses.common import BETA, choose
 from rotdet.losses.parameters import centre_and_sides
 from rotdet.losses.quads import from_leftmost
-
-_MAX_LOG_RATIO = 4.135  # ln(1000 / 16)
-_DELTAS = ("cx", "cy", "ln w", "ln h", "theta")
 
 BoxLoss = Callable[[Array, Array], Array]
 
@@ -39,14 +37,6 @@ class Regression:
         return len(self.outputs)
 
 
-def decode_deltas(deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]) -> Array:
-    tx, ty, tw, th, turn = jnp.unstack(deltas.astype(anchors.dtype), axis=-1)
-    xa, ya, wa, ha, theta_a = unpack(anchors)
-    tw, th = (jnp.clip(ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO) for ratio in (tw, th))
-    boxes = [xa + wa * tx, ya + ha * ty, wa * jnp.exp(tw), ha * jnp.exp(th), theta_a + turn]
-    return jnp.stack(boxes, axis=-1)
-
-
 def _with_anchor(loss: Callable[..., Array], options: dict[str, Any]) -> Callable[..., Array]:
     """`loss` as a function of (prediction, target, anchor), whether it needs an anchor or not."""
     if "anchor" in inspect.signature(loss).parameters:
@@ -55,9 +45,13 @@ def _with_anchor(loss: Callable[..., Array], options: dict[str, Any]) -> Callabl
 
 
 def on_boxes(
-    loss: Callable[..., Array], weight: float, convention: str | None = None, **options: Any
+    loss: Callable[..., Array],
+    weight: float,
+    convention: str | None = None,
+    box_code: BoxCode = DELTAS,
+    **options: Any,
 ) -> Regression:
-    """Five deltas. Anchors and targets are first written in `convention`, if the loss has one."""
+    """Anchors and targets are first written in `convention`, if the loss has one."""
     compare = _with_anchor(loss, options)
     if convention not in (None, "oc", "le90", "le135", "le180"):
         raise unknown("loss.convention", str(convention), ["oc", "le90", "le135", "le180"])
@@ -66,10 +60,10 @@ def on_boxes(
         return boxes if convention is None else geometry.to_convention(boxes, convention)
 
     def decode(outputs: Array, anchors: Array) -> Array:
-        return decode_deltas(outputs, written(anchors))
+        return box_code.decode(outputs, written(anchors))
 
     return Regression(
-        _DELTAS,
+        box_code.outputs,
         decode,
         lambda outputs, anchors, t: compare(decode(outputs, anchors), written(t), written(anchors)),
         lambda prediction, target: compare(written(prediction), written(target), None),
@@ -117,7 +111,7 @@ def _with_coded_angle(
         )
         return placement + angle_loss(jnp.log(share / (1 - share)), target)
 
-    return Regression(_DELTAS[:4] + _DELTAS[4:] * size, decode, loss, between, 1.0)
+    return Regression(DELTAS.outputs[:4] + DELTAS.outputs[4:] * size, decode, loss, between, 1.0)
 
 
 def _csl(
@@ -150,7 +144,7 @@ def _decode_upright(outputs: Array, anchors: Array) -> Array:
 
 # Four deltas to the upright box around the target, for region proposals.
 UPRIGHT_DELTAS = Regression(
-    _DELTAS[:4],
+    DELTAS.outputs[:4],
     _decode_upright,
     lambda outputs, anchors, t: centre_and_sides(
         _decode_upright(outputs, anchors), upright(t), anchors, BETA
@@ -185,11 +179,16 @@ def _option_names(maker: functools.partial[Regression]) -> list[str]:
 
 
 def make_regression(
-    loss: str | BoxLoss, weight: float | None = None, square_weight: float = 0.0, **options: Any
+    loss: str | BoxLoss,
+    weight: float | None = None,
+    square_weight: float = 0.0,
+    box_code: str = "deltas",
+    **options: Any,
 ) -> Regression:
     """The regression for a loss's name, or for any function of (prediction, target) boxes.
 
-    `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it.
+    `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it. `box_code`
+    applies to those, to "iou" and to functions; the other losses define their own code.
     """
     if callable(loss):
         maker = functools.partial(on_boxes, loss, 1.0)
@@ -202,6 +201,7 @@ def make_regression(
         takes = ", ".join(accepted) or "no options"
         name = getattr(loss, "__name__", loss)
         raise InputError(f"loss.{option} does not apply to {name}, which takes {takes}.")
+    code = choose("loss.box_code", box_code, BOX_CODES)
     if square_weight and loss in _BLIND_TO_SQUARES:
         gaussian = _with_anchor(maker.args[0], options)
 
@@ -209,7 +209,9 @@ def make_regression(
             turn = losses.square_angle(prediction, target)
             return gaussian(prediction, target, anchor) + square_weight * turn
 
-        regression = on_boxes(with_squares, maker.args[1])
+        regression = on_boxes(with_squares, maker.args[1], box_code=code)
+    elif callable(loss) or loss in (*_BLIND_TO_SQUARES, "iou"):
+        regression = maker(box_code=code, **options)
     else:
         regression = maker(**options)
     return regression if weight is None else dataclasses.replace(regression, weight=weight)

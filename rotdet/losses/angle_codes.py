@@ -70,7 +70,7 @@ def dcl_angle(
     for bit in jnp.unstack(logits > 0, axis=-1):
         digit = digit ^ bit if _is_gray(code) else bit
         index = 2 * index + digit
-    return (index / 2 ** logits.shape[-1] - 0.5) * jnp.pi
+    return (index.astype(floats(logits).dtype) / 2 ** logits.shape[-1] - 0.5) * jnp.pi
 
 
 def dcl(

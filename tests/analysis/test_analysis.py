@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -59,10 +60,12 @@ def test_a_models_gradient_is_shared_out_by_object_and_parameter(detector, train
     found = analysis.model_gradients(detector, sample)
     assert found.gradient.shape == (len(sample.labels), 5) and (found.gradient > 0).all()
     assert renders(found)
-    turning = analysis.model_gradients(detector, sample, lambda p, t: 3 * p[..., 4])
-    np.testing.assert_allclose(
-        turning.gradient[:, 4], 3 * found.anchors / found.anchors.sum(), rtol=1e-5
+    growing = analysis.model_gradients(
+        detector, sample, lambda p, t: 3 * jnp.log(p[..., 2] * p[..., 3]) / 2
     )
-    assert not turning.gradient[:, :4].any()
+    np.testing.assert_allclose(
+        growing.gradient[:, 2], 3 * found.anchors / found.anchors.sum(), rtol=1e-5
+    )
+    assert np.delete(growing.gradient, 2, axis=1).max() < 1e-5
     with pytest.raises(InputError, match="differently"):
         analysis.model_gradients(detector, sample, "ril")

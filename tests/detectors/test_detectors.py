@@ -8,6 +8,7 @@ from rotdet import InputError, geometry, losses
 from rotdet.data.padding import stack_examples
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, assign
+from rotdet.detectors.box_codes import decode_vectors
 from rotdet.detectors.regression import REGRESSIONS, make_regression
 from rotdet.detectors.stage import Stage
 from rotdet.losses import angle_codes
@@ -77,7 +78,7 @@ def padded_batch():
 
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
-    regression, batch = make_regression(name, square_weight=1.0), padded_batch()
+    regression, batch = make_regression(name, square_weight=1.0, box_code="vectors"), padded_batch()
     anchors = np.stack([ANCHORS] * 2)
 
     @jax.jit
@@ -139,3 +140,19 @@ def test_options_reach_the_loss_or_are_refused():
         make_regression("csl", tau=2.0)
     with pytest.raises(InputError, match="Did you mean 'probiou'"):
         make_regression("prob_iou")
+
+
+@pytest.mark.parametrize("sides", [(40, 10), (20, 20)])
+def test_the_vector_code_reaches_every_angle_without_a_jump(sides):
+    (w, h), theta = sides, np.linspace(-np.pi, np.pi, 97)
+    anchor, stretch = np.array([5.0, 5, 32, 8, 0]), np.log(w / h)
+    vectors = [
+        stretch * np.cos(2 * theta) - np.log(4),
+        stretch * np.sin(2 * theta),
+        np.cos(4 * theta),
+        np.sin(4 * theta),
+    ]
+    outputs = np.stack(np.broadcast_arrays(0, 0, np.log(w * h / 256) / 2, *vectors), axis=-1)
+    decoded = decode_vectors(jnp.asarray(outputs), jnp.asarray(anchor))
+    for box, angle in zip(np.array(decoded), theta, strict=True):
+        assert polygon_iou(polygon(box), polygon([5, 5, w, h, angle])) > 0.9999

@@ -16,7 +16,7 @@ P, T = jnp.array([12, 9, 36, 12, 0.5]), jnp.array([10, 10, 40, 10, 0.3])
 @given(scale=st.floats(2, 100))
 def test_kld_is_scale_invariant_and_gwd_is_not(scale):
     zoom = jnp.array([scale] * 4 + [1])
-    assert losses.kld(P * zoom, T * zoom) == pytest.approx(losses.kld(P, T), abs=1e-5)
+    assert losses.kld(P * zoom, T * zoom) == pytest.approx(float(losses.kld(P, T)), abs=1e-5)
     assert losses.gwd(P * zoom, T * zoom) > losses.gwd(P, T) + 0.05
 
 
@@ -112,5 +112,5 @@ def test_the_square_term_ignores_quarter_turns_and_long_boxes():
 def test_gaussian_losses_ignore_the_convention():
     twin = geometry.to_convention(T, "oc")
     for loss in (losses.kld, losses.gwd, losses.probiou, losses.kfiou):
-        assert loss(P, twin) == pytest.approx(loss(P, T), abs=1e-5)
+        assert loss(P, twin) == pytest.approx(float(loss(P, T)), abs=1e-5)
     assert losses.smooth_l1(P, twin) > losses.smooth_l1(P, T) + 1
