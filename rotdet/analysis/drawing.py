@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rotdet.data.images import open_image
+from rotdet.data.images import ImageSource, open_image
 from rotdet.data.pixels import Levels, read_window
 from rotdet.data.records import Detections, Sample
 
@@ -20,7 +20,7 @@ Colour = tuple[int, ...]
 
 def class_colour(label: int) -> Colour:
     hue = (0.5 + label * 0.382) % 1  # Steps of the golden angle keep neighbours apart.
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 1))
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
 
 
 class Canvas:
@@ -28,13 +28,13 @@ class Canvas:
 
     def __init__(
         self,
-        image: object,
+        image: ImageSource,
         levels: Levels,
         apply_exif: bool = True,
         least: int = 512,
         most: int = LARGEST_PICTURE,
     ) -> None:
-        with open_image(image, levels.bands, apply_exif) as raster:  # type: ignore[arg-type]
+        with open_image(image, levels.bands, apply_exif) as raster:
             zoom = np.clip(max(raster.size), least, most) / max(raster.size)
             width, height = (max(1, round(side * zoom)) for side in raster.size)
             pixels = read_window(
@@ -79,7 +79,9 @@ class Canvas:
         self.objects(found.corners, found.names, colours, [f"{s:.2f}" for s in found.scores])
 
 
-def draw_detections(image: object, found: Detections, levels: Levels | None = None) -> Image.Image:
+def draw_detections(
+    image: ImageSource, found: Detections, levels: Levels | None = None
+) -> Image.Image:
     """A picture of detections on a path or an array."""
     canvas = Canvas(image, levels or Levels())
     canvas.detections(found)
@@ -90,7 +92,7 @@ def draw_labels(
     sample: Sample, classes: Sequence[str], levels: Levels | None = None
 ) -> Image.Image:
     """A picture of a sample's labels, with difficult and don't-care objects in grey."""
-    canvas = Canvas(sample.image, levels or Levels(), sample.apply_exif)
+    canvas = Canvas(sample.picture, levels or Levels(), sample.apply_exif)
     flags = list(zip(sample.labels, sample.ignore, strict=True))
     names = [classes[label] + " (ignored)" * bool(ignore) for label, ignore in flags]
     colours = [_IGNORED if ignore else class_colour(label) for label, ignore in flags]
@@ -100,7 +102,7 @@ def draw_labels(
 
 def draw_sample(sample: Sample, found: Detections, levels: Levels, side: int) -> Image.Image:
     """Detections in colour over the labels in white."""
-    canvas = Canvas(sample.image, levels, sample.apply_exif, side, side)
+    canvas = Canvas(sample.picture, levels, sample.apply_exif, side, side)
     for corners, ignore in zip(sample.corners, sample.ignore, strict=True):
         canvas.outline(corners, _IGNORED if ignore else _TRUTH, thin=True)
     canvas.detections(found)

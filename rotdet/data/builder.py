@@ -50,7 +50,7 @@ class Storage:
         return [found["labels"] for sample in samples for _, found in self.pieces(sample)]
 
 
-class RotatedObjects(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class RotatedObjects(tfds.core.GeneratorBasedBuilder):
     """Images with quadrilaterals, stored without loss in ArrayRecord files."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -98,8 +98,7 @@ class RotatedObjects(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     def _generate_examples(self, samples: Sequence[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
         key = 0
         for sample in console.tracked(samples, len(samples), "Preparing"):
-            assert sample.image is not None
-            with open_image(sample.image, self.storage.levels.bands, sample.apply_exif) as raster:
+            with open_image(sample.picture, self.storage.levels.bands, sample.apply_exif) as raster:
                 levels = self.storage.levels.for_image(raster)
                 for tile, objects in self.storage.pieces(sample):
                     image = read_window(raster, levels, tile.window, tile.size)
@@ -118,8 +117,7 @@ def fingerprint(samples: Sequence[Sample], timestamps: bool = True) -> str:
     """Changes with any label, and with the file size or timestamps of any image."""
     digest = hashlib.sha256()
     for sample in samples:
-        assert sample.image is not None
-        status = sample.image.stat()
+        status = sample.picture.stat()
         times = (status.st_mtime_ns, status.st_ctime_ns) * timestamps
         digest.update(repr((sample.name, sample.apply_exif, status.st_size, times)).encode())
         for array in (sample.corners, sample.labels, sample.ignore):

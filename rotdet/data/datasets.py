@@ -16,7 +16,7 @@ from rotdet.data.reading import read_dataset
 from rotdet.data.records import require_images
 
 
-class _Downloaded(RotatedObjects, skip_registration=True):
+class PapersDataset(RotatedObjects):
     MANUAL_DOWNLOAD_INSTRUCTIONS = (
         "Unpack the official download, and give its folder as manual_dir."
     )
@@ -35,28 +35,28 @@ class _Downloaded(RotatedObjects, skip_registration=True):
         }
 
 
-class Dota(_Downloaded):
+class Dota(PapersDataset):
     FORMAT = "dota"
     BUILDER_CONFIGS: ClassVar = [
         tfds.core.BuilderConfig(name=name.removeprefix("dota-")) for name in dota.VERSIONS
     ]
 
 
-class Hrsc2016(_Downloaded):
+class Hrsc2016(PapersDataset):
     FORMAT = "hrsc2016"
 
 
-class UcasAod(_Downloaded):
+class UcasAod(PapersDataset):
     FORMAT = "ucas-aod"
 
 
-class Icdar2015(_Downloaded):
+class Icdar2015(PapersDataset):
     FORMAT = "icdar"
 
 
-class MsraTd500(_Downloaded):
+class MsraTd500(PapersDataset):
     FORMAT = "msra-td500"
 
 
-class Ssdd(_Downloaded):
+class Ssdd(PapersDataset):
     FORMAT = "ssdd"

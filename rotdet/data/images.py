@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Num
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from rotdet.errors import InputError
 
@@ -19,6 +19,7 @@ _DEFAULT_MAX_PIXELS = 1_000_000_000
 _GDAL_CACHE_BYTES = 256 << 20
 _ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND\xaeB`\x82"}
 
+ImageSource = str | os.PathLike[str] | np.ndarray
 Pixels = Num[np.ndarray, "height width bands"]
 
 
@@ -112,7 +113,7 @@ def open_gdal(path: Path) -> Iterator[Any]:
             yield source
 
 
-def _open_pillow(path: Path) -> Image.Image:
+def _open_pillow(path: Path) -> ImageFile.ImageFile:
     Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below real scenes; ours follows.
     image = Image.open(path, formats=["JPEG", "PNG", "BMP", "WEBP", "PPM"])
     limit = int(float(os.environ.get("ROTDET_MAX_PIXELS", _DEFAULT_MAX_PIXELS)))
@@ -159,7 +160,7 @@ def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
 
 @contextlib.contextmanager
 def open_image(
-    image: str | os.PathLike[str] | np.ndarray, bands: Sequence[int] = (), apply_exif: bool = True
+    image: ImageSource, bands: Sequence[int] = (), apply_exif: bool = True
 ) -> Iterator[Raster]:
     """A path or an array as a raster of one or three bands."""
     if not isinstance(image, str | os.PathLike):

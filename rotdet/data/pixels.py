@@ -59,7 +59,7 @@ class Levels:
 
     def to_bytes(self, pixels: np.ndarray) -> RGB:
         if pixels.dtype != np.uint8:
-            low, high = np.float32(self.low), np.float32(self.high)
+            low, high = np.array([self.low, self.high], np.float32)
             stretched = (_real(pixels) - low) * (255 / (high - low))
             pixels = np.nan_to_num(stretched.clip(0, 255)).round().astype(np.uint8)
         return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))

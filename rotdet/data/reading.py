@@ -118,7 +118,7 @@ def _members(
             problems.append(Problem(path, None, message))
     if description := listing.description:
         paths = [image_of.get(sheet, sheet.file.path) for sheet in sheets]
-        places = [{(real := p.parent.resolve() / p.name), *real.parents} for p in paths]
+        places = [{real, *real.parents} for real in (p.parent.resolve() / p.name for p in paths)]
         for name, entries in description.splits.items():
             wanted = set(entries)
             members[name] = description.path, {i for i, at in enumerate(places) if at & wanted}
@@ -218,7 +218,7 @@ def read_dataset(
     by_folder = [pairing.split_of_sheet(sheet, image_of.get(sheet), root) for sheet in sheets]
     members = _members(listing, lists, sheets, image_of, problems)
     parts, subsets = splits.arrange(by_folder, members, problems)
-    names = {}
+    names: dict[int, str] = {}
     for indices in parts.values():
         files = [
             image_of.get(sheets[i]) or sheets[i].file.path.parent / sheets[i].image for i in indices

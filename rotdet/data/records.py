@@ -41,6 +41,13 @@ class Sample:
     normalised: bool = False  # Corners are still fractions, for want of an image to size them by.
 
     @property
+    def picture(self) -> Path:
+        """`image`, for those who cannot do without it."""
+        if self.image is None:
+            raise InputError(f"{self.label_file}: the image of {self.name} is missing.")
+        return self.image
+
+    @property
     def identity(self) -> str:
         """Survives a move to another folder, and tells apart namesakes in two splits."""
         return f"{self.name}:{self.image.stat().st_size if self.image else ''}"

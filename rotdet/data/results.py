@@ -54,7 +54,7 @@ def _read_dota(file: LabelFile, results: Results) -> None:
         image = fields[0]
         if len(fields) != 10:
             # The image's name may hold spaces or commas: it is all that precedes nine numbers.
-            named = re.fullmatch(r"\s*(.+?)(?:[\s,;]+[-+.\w]+){9}[\s,;]*", line)
+            named = re.fullmatch(r"\s*+(.{1,999}?)(?:[\s,;]++[-+.\w]++){9}[\s,;]*", line)
             if named is None or re.search(r"\d,\d+[\s;]+-?\d+,\d", line):
                 numbers(fields[1:], 9, _DOTA_LAYOUT, line)
                 raise LabelError(f"expected `{_DOTA_LAYOUT}`.")
@@ -121,7 +121,8 @@ def read_results(path: Path) -> Results:
     """The detections in a file, a folder or a zip."""
     files = list(_files(path))
     for kind, (pattern, read) in _KINDS.items():
-        results, seen = Results(kind=kind), {}
+        results = Results(kind=kind)
+        seen: dict[str, LabelFile] = {}
         for file in (f for f in files if re.fullmatch(pattern, f.path.name, re.IGNORECASE)):
             if (twin := seen.setdefault(file.path.name.casefold(), file)) is not file:
                 raise InputError(f"{twin.path} and {file.path} have one name. Keep one of them.")

@@ -63,8 +63,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     samples = [sample for split in dataset.splits.values() for sample in split]
     measured = [sample.corners for sample in samples if not sample.normalised]
     corners = np.concatenate([np.zeros((0, 4, 2)), *measured])
-    chunks = np.array_split(corners, len(corners) // 2048 + 1)
-    _, _, long, short, theta = np.concatenate([geometry.from_points(c) for c in chunks]).T
+    _, _, long, short, theta = geometry.from_points(corners).T
     measures = {
         "image width": [sample.size[0] for sample in samples if sample.size],
         "image height": [sample.size[1] for sample in samples if sample.size],

@@ -51,7 +51,7 @@ def make_scene(
     ground = rng.uniform((20, 40, 50), (70, 90, 120)) + rng.normal(0, 12, (5, 5, 1))
     image = cv2.resize(ground, (size, size), interpolation=cv2.INTER_CUBIC).clip(0, 255)
     image = image.astype(np.uint8)
-    boxes, labels = np.zeros((0, 5)), []
+    boxes, labels = np.zeros((0, 5)), np.zeros(0, int)
     for label in rng.integers(len(classes), size=rng.integers(3, 10) * size**2 // 128**2):
         length, ratio = (rng.uniform(*limits) for limits in KINDS[classes[label]][:2])
         box = np.array(
@@ -61,9 +61,9 @@ def make_scene(
         box[:2] += np.maximum(-extent[:2], 0) + np.minimum(size - extent[2:], 0)
         if not geometry.intersection(box + np.array([0, 0, 4, 4, 0]), boxes).any():
             _paint(image, classes[label], box, rng)
-            boxes, labels = np.vstack([boxes, box]), [*labels, label]
+            boxes, labels = np.vstack([boxes, box]), np.append(labels, label)
     image = (image + rng.normal(0, 5, image.shape)).clip(0, 255).astype(np.uint8)
-    return image, geometry.to_le90(boxes), np.array(labels, int)
+    return image, geometry.to_le90(boxes), labels
 
 
 def write_scenes(

@@ -1,9 +1,12 @@
 """Polygons: their area, the order of their corners, and the box that encloses them."""
 
+import numpy as np
 from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats, columns
 from rotdet.geometry.boxes import to_le90
+
+_CHUNK = 2048  # NumPy has no fusion, so its temporaries are kept small instead.
 
 
 def signed_area(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch"]:
@@ -37,6 +40,10 @@ def from_points(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch
     Time and memory grow with the square of the number of points in a set.
     """
     xp, points = as_floats(points)
+    if xp is np and points.ndim == 3 and len(points) > _CHUNK:
+        return np.concatenate(
+            [from_points(points[i : i + _CHUNK]) for i in range(0, len(points), _CHUNK)]
+        )
     origin = points[..., 0, :]
     x, y = columns(points - origin[..., None, :], 2)
 

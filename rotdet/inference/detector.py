@@ -12,7 +12,7 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from rotdet.compilation import use_compilation_cache
-from rotdet.data.images import open_image
+from rotdet.data.images import ImageSource, open_image
 from rotdet.data.pixels import read_window
 from rotdet.data.records import Detections, Sample
 from rotdet.detectors.assembly import build_detector
@@ -21,7 +21,7 @@ from rotdet.errors import InputError
 from rotdet.inference import views
 from rotdet.workdir import Run, Workdir
 
-ImageLike = str | os.PathLike[str] | np.ndarray | Sample
+ImageLike = ImageSource | Sample
 
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
@@ -122,10 +122,10 @@ class Detector:
     ) -> Iterator[_Job]:
         saved = self.run.levels.with_bands(bands)
         for image in images:
-            source: Any = (
-                (image.image, image.apply_exif) if isinstance(image, Sample) else (image, True)
+            source, exif = (
+                (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
             )
-            with open_image(source[0], saved.bands, source[1]) as raster:
+            with open_image(source, saved.bands, exif) as raster:
                 levels = saved.for_image(raster)
                 read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
                 planned = list(views.plan_views(self.run.sizing, raster.size, scales, flip))

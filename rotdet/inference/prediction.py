@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
 
 def _find_images(sources: Sequence[Path], out: Path) -> list[Path]:
-    images = {}
+    images: dict[Path, Path] = {}
     for source in sources:
         if not source.exists():
             raise InputError(f"{source}: no such file or folder.")
@@ -66,16 +66,17 @@ def predict_files(
     nothing = Detections.none(detector.classes)
     named = zip(unique_names(paths), paths, strict=True)
     images = [Predicted(name, nothing, path, sizes[path]) for name, path in named if path in sizes]
+    readable = list(sizes)
     pictures = [f"{escape_name(image.name)}.jpg" for image in images] * draw
     levels = detector.run.levels.with_bands(bands)
     with output_files(out, file_names(images, detector.classes, kind) + pictures):
         with console.counting("Detecting", len(images)) as update:
             options |= {"min_score": min_score, "bands": bands, "on_progress": update}
-            for index, found in enumerate(detector.stream(sizes, **options)):
+            for index, found in enumerate(detector.stream(readable, **options)):
                 images[index] = images[index]._replace(found=found)
                 if draw:
                     shown = found[found.scores >= shown_score]
-                    picture = draw_detections(images[index].image, shown, levels)
+                    picture = draw_detections(readable[index], shown, levels)
                     picture.save(out / pictures[index], quality=90)
         write_detections(images, detector.classes, kind, out)
     objects = sum(len(image.found) for image in images)

@@ -63,7 +63,7 @@ def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndar
         corners = (corners * [-1, 1] + [tile.size[0], 0])[:, [1, 0, 3, 2]]
     extent, centre = geometry.bounds(corners), corners.mean(axis=1)
     gaps = np.hstack([extent[:, :2], tile.size - extent[:, 2:]])
-    cut = ((gaps < _BORDER) & np.isfinite(tile.core)).any(axis=1)
+    cut: np.ndarray = np.any((gaps < _BORDER) & np.isfinite(tile.core), axis=1)
     keep = ((centre > -_BORDER) & (centre < np.add(tile.size, _BORDER))).all(axis=1)
     corners, centre = corners / tile.scale + tile.window[:2], centre / tile.scale + tile.window[:2]
     # Cores overlap a little, or two tiles could each leave an object on the seam to the other.

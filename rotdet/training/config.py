@@ -52,7 +52,7 @@ _RANGES = {
 
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """Settings by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict | ConfigDict):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

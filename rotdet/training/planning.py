@@ -73,7 +73,8 @@ def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -
     remaining = np.zeros(max(sample.labels.max(initial=0) for sample in samples) + 1, int)
     for sample in samples:
         np.add.at(remaining, sample.labels[~sample.ignore], 1)
-    totals, held = remaining.copy(), []
+    totals = remaining.copy()
+    held: list[Sample] = []
     for sample in _selection(samples, sizing, len(samples), data["validation_megapixels"]):
         own = np.bincount(sample.labels[~sample.ignore], minlength=len(totals))
         # Training keeps at least half of every class.

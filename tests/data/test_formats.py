@@ -239,6 +239,8 @@ def test_text_as_people_save_it_reads_like_a_clean_file(tmp_path, text):
         ({"a.txt": CLEAN.replace(".", ",")}, r"a.txt:1: has commas inside numbers"),
         ({"a.txt": CLEAN.encode("utf-16")}, r"a.txt:1: is not UTF-8"),
         ({"a.txt": "x1 x2 x3 x4 y1 y2 y3 y4 class\n" + CLEAN}, r"a.txt:1: the columns are x1 x2"),
+        ({"a.txt": "7,10,20,50,20,50,40,10,40,ship,0"}, r"a.txt:1: .*row number"),
+        ({"gt_a.txt": "#REF!,20,50,20,50,40,10,40,word"}, r"a.txt:1: .*'#REF!' is not a number"),
         ({"a.txt": "to be labelled"}, r"a.txt:1: holds text but no labels"),
         ({"a.txt": "0 0.5 0.5 0.2 0.1"}, r"a.txt:1: .*centre-and-size format"),
         (

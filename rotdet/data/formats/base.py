@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
 
@@ -145,10 +145,9 @@ def radians(angle: float) -> float:
     return angle
 
 
-def coordinates(corners: np.ndarray, digits: int = 6) -> list[list[str]]:
+def coordinates(corners: np.ndarray, digits: int = 6) -> Iterator[list[str]]:
     """Each quadrilateral's eight numbers as text, with no exponent and no trailing zeros."""
-    rows = (corners.reshape(-1, 8).round(digits) + 0.0).tolist()
-    return [
-        [str(int(x)) if x.is_integer() else f"{x:.{digits}f}".rstrip("0") for x in row]
-        for row in rows
-    ]
+    for row in corners.reshape(-1, 8).round(digits):
+        yield [
+            str(int(x)) if x.is_integer() else f"{x:.{digits}f}".rstrip("0") for x in row.tolist()
+        ]

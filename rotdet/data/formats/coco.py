@@ -67,7 +67,8 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
 
 
 def document(samples: Sequence[Sample], files: Sequence[str], classes: Sequence[str]) -> str:
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for number, (sample, name) in enumerate(zip(samples, files, strict=True), 1):
         size = dict(zip(("width", "height"), sample.size or (), strict=False))
         images.append({"id": number, "file_name": name, **size})

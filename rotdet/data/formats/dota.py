@@ -8,7 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotdet.data.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
-from rotdet.data.formats.rows import first_rows, flag, is_number, numbers, rows
+from rotdet.data.formats.rows import (
+    first_rows,
+    flag,
+    is_number,
+    numbers,
+    refuse_leading_column,
+    rows,
+)
 from rotdet.data.records import Sample
 
 _LAYOUT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
@@ -49,6 +56,7 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
     for number, fields, line in rows(file):
         with file.at(number):
             outline = numbers(fields, 8, _LAYOUT, line)
+            refuse_leading_column(fields)
             if outline[2] < 2 and max(outline[1:]) < 2 and is_number(fields[-1]):
                 raise LabelError("the corners look like fractions of the image, as in YOLO.")
             sheet.add(outline, *_class_and_flag(tuple(fields[8:])))

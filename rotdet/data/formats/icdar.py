@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotdet.data.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
-from rotdet.data.formats.rows import first_rows, numbers, rows
+from rotdet.data.formats.rows import first_rows, numbers, refuse_leading_column, rows
 from rotdet.data.records import Sample
 
 _DONT_CARE = "###"
 _LAYOUT = "x1,y1,x2,y2,x3,y3,x4,y4,text"
-_CORNERS = re.compile(r'\W*?(?:"?([-+.\w]+)"?(?:\s*[,;|]|\s|$)\s*){8}')
+_CORNERS = re.compile(r'[\s,;|]*+(?:"?[-+.\w]++"?\s*+[,;|]?\s*+){8}')
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
@@ -27,6 +27,7 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
             outline = numbers(fields, 8, _LAYOUT, corners[0] if corners else line)
             if corners is None:
                 raise LabelError(f"expected `{_LAYOUT}`, but a field is empty.")
+            refuse_leading_column(fields)
             text = line[corners.end() :].strip()
             sheet.add(outline, "text", fields[8:] == [_DONT_CARE])
             sheet.texts.append(text)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from rotdet.data.formats.base import LabelError, LabelFile
 
 _SEPARATORS = str.maketrans(',;|"\xa0', "     ")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r'"?-?\d+,\d+"?')
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
+_LONGEST_LINE = 100_000
 _METADATA = ("imagesource", "gsd", "acquisition")
 _COORDINATE_NAME = re.compile(r"[xy]_?[0-4]")
 _FLAGS = {"false": False, "no": False, "true": True, "yes": True}
@@ -34,8 +36,12 @@ def rows(file: LabelFile) -> Iterator[tuple[int, list[str], str]]:
     started, heading = False, None
     lines = zip(text.split("\n"), text.translate(_SEPARATORS).split("\n"), strict=True)
     for number, (line, spaced) in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE:
+            raise LabelError(
+                f"has a line of over {_LONGEST_LINE:,} characters; expected one object.", number
+            )
         fields = spaced.split()
-        if not fields or fields[0][0] == "#":
+        if not fields or (fields[0][0] == "#" and not _SPREADSHEET_ERROR.match(fields[0])):
             continue
         if not started and sum(map(is_number, fields)) < 4:
             if fields[0].lower().startswith(_METADATA):
@@ -78,6 +84,23 @@ def numbers(fields: Sequence[str], count: int, layout: str, line: str = "") -> l
     if len(values) < count:
         raise LabelError(f"expected `{layout}`, but found only {len(fields)} fields.")
     return values
+
+
+def skew(fields: Sequence[str]) -> float:
+    """How far the first eight numbers are from a parallelogram."""
+    x1, y1, x2, y2, x3, y3, x4, y4 = map(float, fields[:8])
+    return abs(x1 - x2 + x3 - x4) + abs(y1 - y2 + y3 - y4)
+
+
+def refuse_leading_column(fields: Sequence[str]) -> None:
+    """A row number in front would shift every corner, and pass for part of the name after them."""
+    if (
+        len(fields) > 9
+        and not fields[8].isalpha()
+        and is_number(fields[8])
+        and 8 * skew(fields[1:]) < skew(fields)
+    ):
+        raise LabelError("seems to have a column, such as a row number, before x1. Remove it.")
 
 
 def flag(field: str) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rotdet.data.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
-from rotdet.data.formats.rows import first_rows, is_number, numbers, rows
+from rotdet.data.formats.rows import first_rows, is_number, numbers, rows, skew
 from rotdet.data.records import Sample
 from rotdet.errors import InputError
 
@@ -24,11 +24,7 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
         if len(row) < 9 or values[1:].max() <= _LARGEST_FRACTION:
             return len(row) in (5, 6) or (len(row) >= 7 and values[1:].max() <= _LARGEST_FRACTION)
         # In pixels it may be DOTA with numeric classes: see which reading is a parallelogram.
-        as_dota, as_yolo = (
-            np.abs([1, -1, 1, -1] @ values[first : first + 8].reshape(4, 2)).sum()
-            for first in (0, 1)
-        )
-        return bool(as_yolo < as_dota)
+        return skew(row[1:]) < skew(row)
 
     found = [row for row in first_rows(files) if len(row) >= 5]
     return sum(map(is_yolo, found)) > len(found) / 2
