@@ -7,7 +7,6 @@ from rotdet import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("retinanet")
-    config.data.image_size = 512
     config.model.backbone = "resnet18"
     config.loss.square_weight = 1.0
     config.loss.box_code = "vectors"

@@ -7,7 +7,6 @@ from rotdet import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
-    config.data.image_size = 128
     config.data.crop_size = 96
     config.model.backbone = "tiny"
     config.model.width = 32

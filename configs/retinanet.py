@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
         path="",
         format=placeholder(str),
         train_split=placeholder(str),
-        image_size=800,
+        image_size=placeholder(int),
         resize="auto",
         scale=1.0,
         crop_size=placeholder(int),

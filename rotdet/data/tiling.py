@@ -54,9 +54,14 @@ def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: 
     else:
         low, high = np.clip([longest.min(), longest.max()], usual / 4, usual * 4)
         sizing = Sizing(image_size, image_size / usual, (int(low), int(high)), 0)
-    scales = np.array([sizing.scale_for((side, 0)) for side in longest])
-    diagonals = np.hypot(boxes[:, 2], boxes[:, 3]) * scales[owner]
-    return dataclasses.replace(sizing, object_size=float(np.quantile(diagonals, 0.99)))
+    large = np.quantile(object_diagonals(samples, sizing), 0.99)
+    return dataclasses.replace(sizing, object_size=float(large))
+
+
+def object_diagonals(samples: Sequence[Sample], sizing: Sizing) -> Float[np.ndarray, " objects"]:
+    """The diagonal of each object that is not ignored, after scaling."""
+    scaled = [s.corners[~s.ignore] * sizing.scale_for(s.size or (1, 1)) for s in samples]
+    return np.hypot(*geometry.from_points(np.concatenate(scaled))[:, 2:4].T)
 
 
 class Tile(NamedTuple):

@@ -13,9 +13,10 @@ import numpy as np
 from rotdet.console import say
 from rotdet.data.pixels import Levels
 from rotdet.data.records import Dataset, Sample, require_images
-from rotdet.data.tiling import Sizing, choose_sizing
+from rotdet.data.tiling import Sizing, choose_sizing, object_diagonals
 from rotdet.detectors.assembly import fill_model_settings
 from rotdet.errors import InputError
+from rotdet.models.resnet import BACKBONES
 from rotdet.workdir import Run
 
 _EPOCHS = 36
@@ -98,12 +99,18 @@ def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
     data, train = config["data"], config["train"]
     config["model"] = fill_model_settings(config["model"])
     samples = _training_samples(dataset, data["train_split"])
+    if data["image_size"] is None:
+        usual = np.median([max(sample.size or (0,)) for sample in samples])
+        most = 800 if BACKBONES[config["model"]["backbone"]].bottleneck else 512
+        data["image_size"] = int(np.clip(32 * math.ceil(usual / 32), 64, most))
     sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
     data["resize"] = "fit" if sizing.fit_range else "tile"
     held_out = [] if _val_split(dataset, samples) else _hold_out(samples, sizing, data)
     if data["crop_size"] is None:
-        # Small crops show more objects for the time; only the largest objects get cut.
-        data["crop_size"] = min(data["image_size"], max(128, 32 * round(sizing.object_size / 48)))
+        # Small crops show more objects for the time. Most must fit whole; the largest may be cut.
+        usual = np.quantile(object_diagonals(samples, sizing), 0.75)
+        side = 32 * round(max(128, 1.4 * usual, sizing.object_size * 2 / 3) / 32)
+        data["crop_size"] = min(data["image_size"], side)
     _fill_rates(train, config["model"])
     on_cpu = jax.default_backend() == "cpu"
     if train["batch_size"] is None:
