@@ -11,8 +11,13 @@ _SECONDS_BETWEEN_LINES = 15
 T = TypeVar("T")
 
 
+def printable(text: object) -> str:
+    """Users' text without the characters that would steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

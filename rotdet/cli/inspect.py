@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rotdet import console
-from rotdet.cli.tables import print_table, printable
+from rotdet.cli.tables import print_table
 from rotdet.data.reading import read_dataset
 from rotdet.data.records import Dataset, Problem
 from rotdet.data.summary import ANGLE_EDGES, QUANTILES, summarise
@@ -23,7 +23,7 @@ def _print(summary: dict[str, Any]) -> None:
     )
     if summary["lists"]:
         lists = ", ".join(f"{name} ({count})" for name, count in summary["lists"].items())
-        print(f"Other lists for --split: {printable(lists)}\n")
+        print(f"Other lists for --split: {console.printable(lists)}\n")
     classes = [(n, *(s["classes"].get(n, 0) for s in splits.values())) for n in summary["classes"]]
     print_table([("class", *splits), *classes])
     sizes = [(name, *(f"{x:g}" for x in row.values())) for name, row in summary["sizes"].items()]
@@ -31,7 +31,7 @@ def _print(summary: dict[str, Any]) -> None:
     print_table([("angle from (degrees)", *ANGLE_EDGES[:-1]), ("objects", *summary["angles"])])
     print(f"Problems: {len(summary['problems']) or 'none'}")
     for problem in summary["problems"]:
-        print("  error" if problem["fatal"] else "  note ", printable(Problem(**problem)))
+        print("  error" if problem["fatal"] else "  note ", console.printable(Problem(**problem)))
 
 
 def _draw(dataset: Dataset, arguments: Namespace, broken: set[Path]) -> None:

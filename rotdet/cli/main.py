@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rotdet.console import say
 from rotdet.errors import InputError
 
 _DATA_HELP = "a folder, zip, YAML or JSON file of labels; its format is recognised"
@@ -140,10 +141,10 @@ def exit_status(command: Callable[[], int | None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (InputError, OSError) as error:
-        print(f"rotdet: {error}", file=sys.stderr)
+        say(f"rotdet: {error}")
         return 2
     except KeyboardInterrupt:
-        print("rotdet: interrupted.", file=sys.stderr)
+        say("rotdet: interrupted.")
         return 130
 
 

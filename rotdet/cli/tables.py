@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-
-def printable(text: object) -> str:
-    """Users' text without the characters that would steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+from rotdet.console import printable
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rotdet.data.formats import FORMATS, yolo
@@ -18,9 +18,7 @@ from rotdet.errors import InputError
 from rotdet.files import cache_folder
 
 # Official downloads also hold upright boxes and masks, under the same names as the real files.
-_SKIPPED_FOLDER = re.compile(
-    r"^\.|^__macosx$|_hbb$|task2_gt$|^horizontal bounding boxes$|^landmask$|^segmentations?$"
-)
+_EXTRAS = re.compile(r"_hbb$|task2_gt$|^horizontal bounding boxes$|^landmask$|^segmentations$")
 _NOT_LABELS = re.compile(r"(readme|licen[cs]e|classes|predefined_classes|sysdata)(\..*)?$")
 _YAML = (".yaml", ".yml")
 _MOST_FILES_SAMPLED = 40
@@ -32,6 +30,7 @@ class Listing:
     root: Path
     files: list[Path]
     description: yolo.Description | None
+    extras: Sequence[Path] = ()  # Folders that were passed over.
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.name.lower().endswith(suffixes)]
@@ -43,7 +42,7 @@ class Listing:
 
 
 def walk(folder: Path) -> list[Path]:
-    """Every file below `folder` but hidden ones, rotdet's own runs and the downloads' extras."""
+    """Every file below `folder` but hidden ones and those of rotdet's own runs."""
     files, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real, base = os.path.realpath(parent), Path(parent)
@@ -51,7 +50,7 @@ def walk(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _SKIPPED_FOLDER.search(name.lower()))
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         files += [base / name for name in sorted(names) if not name.startswith(".")]
     return files
 
@@ -104,16 +103,21 @@ def list_data(path: Path) -> Listing:
         raise InputError(f"{path}: no such file or folder.")
     if path.is_dir() or path.suffix.lower() == ".zip":
         root = path if path.is_dir() else _unpacked(path)
-        files = walk(root)
+        everything = walk(root)
+        folders = {file.parent for file in everything}
+        extras = {
+            f for f in folders if any(_EXTRAS.search(n.lower()) for n in f.parts[len(root.parts) :])
+        }
+        files = [file for file in everything if file.parent not in extras]
         yamls = (file for file in files if file.name.lower().endswith(_YAML))
-        return Listing(root, files, _only_description(yamls))
+        return Listing(root, files, _only_description(yamls), sorted(extras))
     if path.suffix.lower() in _YAML:
         description = yolo.describe(path)
-        if description is None or not description.splits:
+        if description is None or not any(description.splits.values()):
             raise InputError(f"{path}: needs `names`, and a `train`, `val` or `test` that exists.")
-        folders = description.folders()
-        files = sorted({file for folder in folders for file in walk(folder)})
-        return Listing(Path(os.path.commonpath([path.resolve(), *folders])), files, description)
+        named = description.folders()
+        files = sorted({file for folder in named for file in walk(folder)})
+        return Listing(Path(os.path.commonpath([path.resolve(), *named])), files, description)
     root = path.parent
     if root.resolve().name.lower() in ("annotations", "labels", "labeltxt"):
         root, path = root.resolve().parent, root.resolve() / path.name

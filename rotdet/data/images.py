@@ -19,7 +19,7 @@ _DEFAULT_MAX_PIXELS = 1_000_000_000
 _GDAL_CACHE_BYTES = 256 << 20
 _ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND\xaeB`\x82"}
 
-ImageSource = str | os.PathLike[str] | np.ndarray
+ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 Pixels = Num[np.ndarray, "height width bands"]
 
 
@@ -53,7 +53,7 @@ class ArrayRaster:
 
     def __init__(self, pixels: np.ndarray, bands: Sequence[int] = ()) -> None:
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-        if pixels.ndim != 3 or pixels.size == 0 or pixels.shape[2] > min(16, *pixels.shape[:2]) + 4:
+        if pixels.ndim != 3 or pixels.size == 0 or (pixels.shape[2] > 4 >= len(pixels)):
             raise InputError(f"Expected an image of (height, width, bands), got {pixels.shape}.")
         count = pixels.shape[2]
         chosen = _pick_bands("The array", count, bands, count == 4 and pixels.dtype == np.uint8)
@@ -146,6 +146,12 @@ def upright_size(path: Path) -> tuple[int, int]:
     return (height, width) if orientation > 4 else (width, height)
 
 
+def _true_colours(image: Image.Image) -> np.ndarray:
+    if image.mode in ("L", "RGB", "I", "I;16", "F"):
+        return np.asarray(image)
+    return np.asarray(image.convert("RGBA"))[..., :3]
+
+
 def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
     """The pixels, or None for a 16-bit colour PNG, which Pillow would cut to its top byte."""
     with _naming(path), _open_pillow(path) as image:
@@ -153,9 +159,7 @@ def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
             return None
         if apply_exif and _orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in ("L", "RGB", "I", "I;16", "F"):
-            return np.asarray(image)
-        return np.asarray(image.convert("RGBA"))[..., :3]
+        return _true_colours(image)
 
 
 @contextlib.contextmanager
@@ -164,12 +168,13 @@ def open_image(
 ) -> Iterator[Raster]:
     """A path or an array as a raster of one or three bands."""
     if not isinstance(image, str | os.PathLike):
-        yield ArrayRaster(np.asarray(image), bands)
+        pixels = _true_colours(image) if isinstance(image, Image.Image) else np.asarray(image)
+        yield ArrayRaster(pixels, bands)
         return
     path = Path(image)
-    pixels = None if path.suffix.lower() in TIFF_SUFFIXES else _decode(path, apply_exif)
-    if pixels is not None:
-        yield ArrayRaster(pixels, bands if max(bands, default=0) <= 3 else ())
+    decoded = None if path.suffix.lower() in TIFF_SUFFIXES else _decode(path, apply_exif)
+    if decoded is not None:
+        yield ArrayRaster(decoded, bands if max(bands, default=0) <= 3 else ())
         return
     with open_gdal(path) as source:
         yield GdalRaster(path, source, bands)

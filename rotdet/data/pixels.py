@@ -38,6 +38,17 @@ class Levels:
             return self
         return self._stretched([_some_values(raster)])
 
+    def for_array(self, pixels: np.ndarray) -> "Levels":
+        """In memory, 8-bit pictures are often held as other numbers, up to 1 or up to 255."""
+        if (
+            self.low
+            or pixels.dtype.kind not in "fi"
+            or not 0 <= pixels.min() <= pixels.max() <= 255
+        ):
+            return self
+        top = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
+        return Levels(self.bands, [0] * 3, [top] * 3)
+
     def fitted(self, samples: Sequence[Sample]) -> "Levels":
         """Levels from those images of an even selection that are not 8-bit."""
         values = []

@@ -1,11 +1,9 @@
 """Reads a data set in any format into records."""
 
-import itertools
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from rotdet.data import pairing, splits
 from rotdet.data.classes import name_classes
@@ -13,9 +11,9 @@ from rotdet.data.discovery import Listing, list_data, recognise
 from rotdet.data.formats import FORMATS
 from rotdet.data.formats.base import Format, LabelFile, Sheet
 from rotdet.data.formats.rows import first_rows, is_number
-from rotdet.data.images import IMAGE_SUFFIXES, read_header
-from rotdet.data.outlines import quadrilaterals
-from rotdet.data.records import Dataset, Problem, Sample, unique_names
+from rotdet.data.images import IMAGE_SUFFIXES
+from rotdet.data.records import Dataset, Problem, unique_names
+from rotdet.data.samples import make_samples
 from rotdet.errors import InputError, unknown
 
 
@@ -75,44 +73,22 @@ def _read_sheets(
     return sheets, strays
 
 
-def _measure(
-    sheet: Sheet, image: Path | None, apply_exif: bool, problems: list[Problem]
-) -> tuple[tuple[int, int] | None, bool]:
-    """The image's size as the labels see it, and whether its EXIF rotation applies."""
-    if image is None:
-        return sheet.size, apply_exif
-    try:
-        size, orientation = read_header(image)
-    except InputError as error:
-        problems.append(Problem(image, None, str(error).removeprefix(f"{image}: "), fatal=True))
-        return sheet.size, apply_exif
-    if apply_exif and orientation > 4 and size[0] != size[1]:
-        if sheet.size != size:
-            size = size[1], size[0]
-        else:
-            message = "its labels give the size before EXIF rotation, so it is not rotated."
-            problems.append(Problem(image, None, message))
-            return size, False
-    if sheet.size and sheet.size != size:
-        message = "gives the size of {} as {} x {}, but it is {} x {}. Check with inspect --draw."
-        problems.append(
-            Problem(sheet.file.path, None, message.format(image.name, *sheet.size, *size))
-        )
-    return size, apply_exif
-
-
 def _members(
     listing: Listing,
     lists: dict[str, tuple[Path, set[str]]],
     sheets: Sequence[Sheet],
     image_of: dict[Sheet, Path],
+    by_folder: Sequence[str | None],
     problems: list[Problem],
 ) -> dict[str, tuple[Path, set[int]]]:
     """The indices of the sheets in each list, the YAML file's included."""
     stems = [sheet.image.stem.casefold() for sheet in sheets]
-    members = {}
+    counts, members = Counter(stems), {}
     for name, (path, listed) in lists.items():
-        members[name] = path, {index for index, stem in enumerate(stems) if stem in listed}
+        # Where two splits' folders use one name, a list means the one in its own split.
+        own = (None, splits.split_of((name,)))
+        meant = (i for i, stem in enumerate(stems) if counts[stem] == 1 or by_folder[i] in own)
+        members[name] = path, {index for index in meant if stems[index] in listed}
         if missing := sorted(listed - set(stems)):
             message = f"lists {len(missing)} names with no labels, such as {missing[0][:40]!r}."
             problems.append(Problem(path, None, message))
@@ -120,6 +96,9 @@ def _members(
         paths = [image_of.get(sheet, sheet.file.path) for sheet in sheets]
         places = [{real, *real.parents} for real in (p.parent.resolve() / p.name for p in paths)]
         for name, entries in description.splits.items():
+            if not entries:
+                problems.append(Problem(description.path, None, f"its {name} path does not exist."))
+                continue
             wanted = set(entries)
             members[name] = description.path, {i for i, at in enumerate(places) if at & wanted}
     return members
@@ -136,47 +115,6 @@ def _backgrounds(images: list[Path], reader: Format, problems: list[Problem]) ->
     return {Sheet.named_after(LabelFile(image)): image for image in taken}
 
 
-def _samples(
-    sheets: list[Sheet],
-    image_of: dict[Sheet, Path],
-    names: dict[int, str],
-    numbers: dict[str, int],
-    apply_exif: bool,
-    problems: list[Problem],
-) -> list[Sample]:
-    measured = [_measure(sheet, image_of.get(sheet), apply_exif, problems) for sheet in sheets]
-    scales = [
-        (s.normalised and size) or (1, 1) for s, (size, _) in zip(sheets, measured, strict=True)
-    ]
-    corners, solid = quadrilaterals(sheets, scales)
-    labels = np.array([numbers[name] for sheet in sheets for name in sheet.names], int)
-    ignore = np.array([flag for sheet in sheets for flag in sheet.ignore], bool)
-    samples, start = [], 0
-    for index, (sheet, (size, exif)) in enumerate(zip(sheets, measured, strict=True)):
-        own = solid[start : start + len(sheet.names)]
-        for flat in np.flatnonzero(~own):
-            message = "skipped an object whose points enclose no area."
-            problems.append(Problem(sheet.file.path, sheet.lines[flat], message))
-        rows = start + np.flatnonzero(own)
-        start += len(own)
-        samples.append(
-            Sample(
-                names[index],
-                corners[rows],
-                labels[rows],
-                ignore[rows],
-                sheet.file.path,
-                image_of.get(sheet),
-                size,
-                exif,
-                list(itertools.compress(sheet.texts, own)),
-                sheet.image.name if sheet.shares_file else "",
-                normalised=sheet.normalised and size is None,
-            )
-        )
-    return samples
-
-
 def read_dataset(
     path: str | os.PathLike[str], data_format: str | None = None, *, strict: bool = True
 ) -> Dataset:
@@ -188,7 +126,10 @@ def read_dataset(
     listing = list_data(path)
     name, hint = _choose_format(path, listing, data_format)
     reader, root = FORMATS[name], listing.root
-    problems: list[Problem] = []
+    problems = [
+        Problem(extra, None, "skipped: its name says upright boxes or masks.")
+        for extra in listing.extras
+    ]
     images = listing.with_suffix(*IMAGE_SUFFIXES)
     sheets, strays = _read_sheets(listing, reader, images, problems)
     problems = [p._replace(message=p.message + hint * p.fatal) for p in problems]
@@ -216,7 +157,7 @@ def read_dataset(
         sheets, image_of = [*sheets, *backgrounds], image_of | backgrounds
 
     by_folder = [pairing.split_of_sheet(sheet, image_of.get(sheet), root) for sheet in sheets]
-    members = _members(listing, lists, sheets, image_of, problems)
+    members = _members(listing, lists, sheets, image_of, by_folder, problems)
     parts, subsets = splits.arrange(by_folder, members, problems)
     names: dict[int, str] = {}
     for indices in parts.values():
@@ -225,7 +166,7 @@ def read_dataset(
         ]
         names |= dict(zip(indices, unique_names(files), strict=True))
     classes, numbers = name_classes(sheets, reader, listing, problems)
-    samples = _samples(sheets, image_of, names, numbers, reader.apply_exif, problems)
+    samples = make_samples(sheets, image_of, names, numbers, reader.apply_exif, problems)
 
     if strict and (fatal := [problem for problem in problems if problem.fatal]):
         more = f" `rotdet inspect` lists {len(fatal) - 1} more." if len(fatal) > 1 else ""

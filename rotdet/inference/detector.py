@@ -126,7 +126,10 @@ class Detector:
                 (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
             )
             with open_image(source, saved.bands, exif) as raster:
-                levels = saved.for_image(raster)
+                levels = saved
+                if not isinstance(source, str | os.PathLike):
+                    levels = saved.for_array(raster.read(0, 0, *raster.size))
+                levels = levels.for_image(raster)
                 read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
                 planned = list(views.plan_views(self.run.sizing, raster.size, scales, flip))
                 for number, view in enumerate(planned, 1):

@@ -153,7 +153,8 @@ def test_dior_download_also_holds_upright_boxes(tmp_path):
         files[f"Annotations/Oriented Bounding Boxes/{name}.xml"] = DIOR
         files[f"Annotations/Horizontal Bounding Boxes/{name}.xml"] = UPRIGHT
     dataset = read_dataset(write_tree(tmp_path, files))
-    assert (names(dataset), dataset.problems) == ({"train": ["1"], "val": ["2"], "test": ["3"]}, [])
+    assert names(dataset) == {"train": ["1"], "val": ["2"], "test": ["3"]}
+    assert [problem.file.name for problem in dataset.problems] == ["Horizontal Bounding Boxes"]
     assert len(dataset.split("trainval")) == 2
 
 
@@ -182,6 +183,13 @@ def test_yolo_splits_follow_the_yaml_even_with_a_stale_path(tmp_path):
         dataset = read_dataset(path)
         assert names(dataset) == {"train": ["a.v2__1", "empty"], "val": ["a.v2__1"]}
         assert dataset.split("val")[0].image.parent.name == "night"
+
+
+def test_lists_do_not_claim_namesakes_from_another_split(tmp_path):
+    files = {"train.txt": "train/a.png", "val.txt": "val/a.png"}
+    for split in ("train", "val"):
+        files |= {f"{split}/a.png": SIZE, f"{split}/a.txt": f"{ROW} ship"}
+    assert names(read_dataset(write_tree(tmp_path, files))) == {"train": ["a"], "val": ["a"]}
 
 
 def test_yolo_in_pixels_is_not_scaled_and_not_taken_for_dota(tmp_path):

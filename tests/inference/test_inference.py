@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from PIL import Image
 
 import rotdet
 from rotdet import geometry
@@ -32,6 +33,9 @@ def test_a_path_and_an_array_give_the_same_detections(detector, trained):
     found, again = detector(path), detector(cv2.imread(path)[..., ::-1])
     assert len(found) and (np.diff(found.scores) <= 0).all()
     np.testing.assert_array_equal(found.corners, again.corners)
+    picture = Image.open(path)
+    for same in (picture, np.asarray(picture) / 255, np.asarray(picture, int)):
+        np.testing.assert_array_equal(found.corners, detector(same).corners)
     np.testing.assert_allclose(
         geometry.quad_iou(geometry.to_corners(found.boxes), found.corners), 1
     )

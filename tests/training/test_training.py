@@ -2,6 +2,7 @@ import json
 import shutil
 import time
 
+import cv2
 import numpy as np
 import pytest
 
@@ -164,3 +165,12 @@ def test_other_peoples_files_are_not_overwritten(scenes, tmp_path):
     with pytest.raises(InputError, match=r"config\.json: would be overwritten"):
         train(scenes, tmp_path)
     assert (tmp_path / "config.json").read_text() == "mine"
+
+
+def test_the_levels_of_16_bit_images_are_saved_with_the_run(scenes, tmp_path):
+    for path in (scenes / "train/images").iterdir():
+        cv2.imwrite(path, np.linspace(500, 4500, 128 * 128).reshape(128, 128).astype(np.uint16))
+    settings = checked_settings(rotdet.load_config("demo", [f"data.path={scenes}"]))
+    Workdir(tmp_path).write_run(planning.plan_run(settings, read_dataset(scenes)))
+    levels = Workdir(tmp_path).read_run().levels
+    np.testing.assert_allclose([levels.low, levels.high], [[504] * 3, [4496] * 3], atol=1)

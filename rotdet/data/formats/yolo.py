@@ -101,7 +101,8 @@ def describe(path: Path) -> Description | None:
     for split in ("train", "val", "valid", "test"):
         entries = content.get(split) or []
         entries = [entries] if isinstance(entries, str) else entries
-        if places := [place for entry in entries for place in _locate(str(entry), bases)]:
+        if entries and entries != ["null"]:
+            places = [place for entry in entries for place in _locate(str(entry), bases)]
             splits[split.removesuffix("id")] = places
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     ordered = sorted(pairs, key=lambda pair: str(pair[0]).zfill(9))
