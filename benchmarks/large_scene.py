@@ -55,6 +55,8 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=12_000)
     options = parser.parse_args()
 
+    # A child's peak memory starts from its parent's, which GDAL's write cache would inflate.
+    rasterio.env.set_gdal_config("GDAL_CACHEMAX", 64 << 20)
     dataset = read_dataset(options.data)
     with tempfile.TemporaryDirectory() as scene, tempfile.TemporaryDirectory() as found:
         count = pave(

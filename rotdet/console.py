@@ -61,7 +61,8 @@ def counting(title: str, total: int) -> Iterator[Callable[[float], None]]:
 
         def update(done: float) -> None:
             left = (time.monotonic() - start) * (total - done) / done
-            show(done / total, f"{int(done)} of {total}, {duration(left)} left")
+            count = f"{int(done)} of {total}, " * (total > 1)
+            show(done / total, f"{count}{duration(left)} left")
 
         yield update
 

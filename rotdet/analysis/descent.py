@@ -1,6 +1,7 @@
 """The path of a box that descends a loss towards its target."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,32 +44,39 @@ class Descent:
         return figure
 
 
-def _path(
-    loss: BoxLoss, start: np.ndarray, target: np.ndarray, rates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _path(loss: BoxLoss, start: np.ndarray, target: np.ndarray, steps: int, rate: float) -> Any:
+    """The boxes on the way, and their losses."""
     size = np.sqrt(start[2] * start[3])
     anchor = jnp.array([*start[:2], size, size, start[4]])
+    measure = jax.value_and_grad(
+        lambda deltas: loss(decode_deltas(deltas, anchor), jnp.asarray(target))
+    )
 
-    def step(deltas: jax.Array, rate: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        value, gradient = jax.value_and_grad(
-            lambda d: loss(decode_deltas(d, anchor), jnp.asarray(target))
-        )(deltas)
+    def step(state: tuple[jax.Array, ...], _: None) -> Any:
+        deltas, previous, length = state
+        value, gradient = measure(deltas)
         direction = gradient / jnp.maximum(1e-6, jnp.linalg.norm(gradient))
-        return deltas - rate * direction, (decode_deltas(deltas, anchor), value)
+        length = jnp.minimum(rate, length * jnp.where(direction @ previous < 0, 0.5, 1.2))
+        return (deltas - length * direction, direction, length), (
+            decode_deltas(deltas, anchor),
+            value,
+        )
 
-    first = jnp.array([0, 0, *np.log(start[2:4] / size), 0])
-    return jax.device_get(jax.lax.scan(step, first, jnp.asarray(rates))[1])
+    first = jnp.array([0, 0, *np.log(start[2:4] / size), 0]), jnp.zeros(5), jnp.asarray(rate)
+    return jax.device_get(jax.lax.scan(step, first, length=steps + 1)[1])
 
 
 def descend(
-    losses: Losses, start: ArrayLike, target: ArrayLike, *, steps: int = 300, rate: float = 0.05
+    losses: Losses, start: ArrayLike, target: ArrayLike, *, steps: int = 150, rate: float = 0.05
 ) -> Descent:
-    """Gradient descent on a detector's five deltas, with a rate that falls linearly to zero.
+    """Gradient descent on a detector's five deltas.
 
-    Each step has the length of the rate, so losses are compared by their direction alone.
+    Steps have the length `rate`, and shorten when the path turns back. Losses are thus compared
+    by where their gradient points, not by how steep they are.
     """
     start, target = np.asarray(start, float), np.asarray(target, float)
-    rates = np.linspace(rate, 0, steps + 1)
-    paths = {name: _path(loss, start, target, rates) for name, loss in labelled(losses).items()}
+    paths = {
+        name: _path(loss, start, target, steps, rate) for name, loss in labelled(losses).items()
+    }
     boxes, value = ({name: path[part] for name, path in paths.items()} for part in (0, 1))
     return Descent(target, boxes, value, {n: geometry.iou(b, target) for n, b in boxes.items()})
