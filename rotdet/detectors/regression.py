@@ -44,6 +44,14 @@ def _with_anchor(loss: Callable[..., Array], options: dict[str, Any]) -> Callabl
     return lambda prediction, target, _: loss(prediction, target, **options)
 
 
+def _per_box(loss: Callable[..., Array]) -> Callable[..., Array]:
+    """Calls a user's loss on one pair at a time, so that its sums and indices cannot mix boxes."""
+    compare = jnp.vectorize(_with_anchor(loss, {}), signature="(5),(5),(5)->()")
+    return lambda prediction, target, anchor: compare(
+        prediction, target, target if anchor is None else anchor
+    )
+
+
 def on_boxes(
     loss: Callable[..., Array],
     weight: float,
@@ -191,7 +199,7 @@ def make_regression(
     applies to those, to "iou" and to functions; the other losses define their own code.
     """
     if callable(loss):
-        maker = functools.partial(on_boxes, loss, 1.0)
+        maker = functools.partial(on_boxes, _per_box(loss), 1.0)
     elif loss in REGRESSIONS:
         maker = REGRESSIONS[loss]
     else:

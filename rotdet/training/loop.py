@@ -21,10 +21,7 @@ from rotdet.workdir import Weights, Workdir
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 _EXIT_SECONDS = 3
-
-
-class Diverged(InputError):
-    """The loss or its gradient stopped being finite."""
+_FEW_STEPS = 100
 
 
 @dataclasses.dataclass
@@ -61,23 +58,25 @@ class Loop:
                 overdue = now - last_save > _SECONDS_BETWEEN_CHECKPOINTS
                 save = validate or (clock.step % every == 0 if every else overdue)
                 if save or clock.step % train["log_every"] == 0:
-                    row = self._summary(pending)
-                    speed = len(pending) / (time.monotonic() - last_log)
-                    row |= {"learning_rate": rate, "images_per_second": speed * train["batch_size"]}
-                    self.log.add(row)
-                    left = console.duration(clock.seconds_left(speed))
-                    pace = f"{row['images_per_second']:.1f} images/s"
-                    show(
-                        clock.done,
-                        f"step {clock.step}  loss {row['loss']:.3f}  {pace}  {left} left",
-                    )
+                    show(clock.done, self._log(pending, rate, last_log))
                     if save:
                         self._save(state, validate)
                         validated = math.floor(clock.done * train["validations"])
                         last_save = time.monotonic()
                     pending, last_log = [], time.monotonic()
                 if clock.done >= 1:
-                    return
+                    break
+        if clock.minutes and clock.step < min(_FEW_STEPS, clock.steps or math.inf):
+            console.say(f"Note: there was time for only {clock.step} steps. Allow more minutes.")
+
+    def _log(self, pending: list[Metrics], rate: float, since: float) -> str:
+        """Adds a row of metrics, and returns it in words."""
+        row = self._summary(pending)
+        speed = len(pending) / (time.monotonic() - since)
+        images = speed * self.train["batch_size"]
+        self.log.add(row | {"learning_rate": rate, "images_per_second": images})
+        left = console.duration(self.clock.seconds_left(speed))
+        return f"step {row['step']}  loss {row['loss']:.3f}  {images:.1f} images/s  {left} left"
 
     def _summary(self, pending: list[Metrics]) -> dict[str, Any]:
         """The mean of the steps since the last row, all of which must be finite."""
@@ -86,7 +85,7 @@ class Loop:
             if not np.isfinite(list(metrics.values())).all():
                 saved = self.checkpoints.latest()
                 kept = f"The checkpoint of step {saved} is intact" if saved else "Nothing was saved"
-                raise Diverged(
+                raise InputError(
                     f"The loss or its gradient is not finite at step {number}. {kept}. "
                     "Lower train.learning_rate, or check a loss of your own with rotdet.analysis."
                 )
@@ -97,7 +96,9 @@ class Loop:
         """Writes the model that `Detector` loads, after scoring it if asked."""
         step, variables = self.clock.step, jax.device_get(state.variables)
         if not all(np.isfinite(value).all() for value in variables.values()):
-            raise Diverged(f"The weights are not finite at step {step}. Lower train.learning_rate.")
+            raise InputError(
+                f"The weights are not finite at step {step}. Lower train.learning_rate."
+            )
         if validate:
             scores = self.validation(jax.device_put(variables))
             self.log.add({"step": step, "validation": scores})

@@ -1,7 +1,9 @@
 """Settles what a config leaves open: validation images, scale, crop size and length."""
 
+import contextlib
 import dataclasses
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Sequence
@@ -31,9 +33,17 @@ class Split(NamedTuple):
     origin: str  # Where the validation images come from, in words.
 
 
+def _stored_name(function: Any) -> str:
+    """A user's function by name and, so that an edit makes a different run, by its source."""
+    name = getattr(function, "__name__", "function")
+    with contextlib.suppress(OSError, TypeError):
+        return f"{name} {hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:8]}"
+    return name
+
+
 def as_json(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings as they are stored: a user's function becomes its name."""
-    return json.loads(json.dumps(settings, default=lambda f: getattr(f, "__name__", "function")))
+    """Settings as they are stored, which is without code."""
+    return json.loads(json.dumps(settings, default=_stored_name))
 
 
 def _training_samples(dataset: Dataset, name: str | None) -> list[Sample]:
@@ -58,15 +68,17 @@ def _val_split(dataset: Dataset, train: Sequence[Sample]) -> list[Sample]:
     return samples if any(not sample.ignore.all() for sample in samples) else []
 
 
-def _selection(
-    samples: Sequence[Sample], sizing: Sizing, most: int, megapixels: float
-) -> list[Sample]:
-    """A fixed pseudo-random choice, within a count and an area, that has objects to score."""
+def _scaled_area(sample: Sample, sizing: Sizing) -> float:
+    size = sample.size or (1, 1)
+    return size[0] * size[1] * sizing.scale_for(size) ** 2
+
+
+def _selection(samples: Sequence[Sample], sizing: Sizing, megapixels: float) -> list[Sample]:
+    """A fixed pseudo-random choice, within an area, that has objects to score."""
     shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
     shuffled.insert(0, shuffled.pop(int(np.argmin([s.ignore.all() for s in shuffled]))))
-    sizes = [sample.size or (1, 1) for sample in shuffled]
-    area = np.cumsum([size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes])
-    return shuffled[: min(most, max(1, int(np.sum(area <= megapixels * 1e6))))]
+    area = np.cumsum([_scaled_area(sample, sizing) for sample in shuffled])
+    return shuffled[: max(1, int(np.sum(area <= megapixels * 1e6)))]
 
 
 def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -> list[str]:
@@ -76,7 +88,7 @@ def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -
         np.add.at(remaining, sample.labels[~sample.ignore], 1)
     totals = remaining.copy()
     held: list[Sample] = []
-    for sample in _selection(samples, sizing, len(samples), data["validation_megapixels"]):
+    for sample in _selection(samples, sizing, data["validation_megapixels"]):
         own = np.bincount(sample.labels[~sample.ignore], minlength=len(totals))
         # Training keeps at least half of every class.
         if len(held) < most and (remaining - own >= totals / 2).all():
@@ -92,6 +104,30 @@ def _fill_rates(train: dict[str, Any], model: dict[str, Any]) -> None:
     if train["backbone_rate"] is None:
         fine_tuning = model["weights"] != "none" and train["optimiser"] != "sgd"
         train["backbone_rate"] = 0.04 if fine_tuning else 1.0
+
+
+def _fill_length(
+    train: dict[str, Any], samples: Sequence[Sample], sizing: Sizing, crop_size: int
+) -> None:
+    """Settles the batch size, and with it the steps and a rate that is per image."""
+    on_cpu = jax.default_backend() == "cpu"
+    if train["batch_size"] is None:
+        # A CPU gains nothing from a large batch, and learns more from more steps.
+        size = int(np.clip(_CPU_BATCH_PIXELS // crop_size**2, 2, 8))
+        devices = jax.device_count()
+        train["batch_size"] = devices * (math.ceil(size / devices) if on_cpu else 8)
+    if train["rate_per_image"]:
+        train["learning_rate"] *= train["batch_size"]
+        train["rate_per_image"] = False
+    if train["steps"] is None and train["images"] and not train["minutes"]:
+        train["steps"] = math.ceil(train["images"] / train["batch_size"])
+    if train["steps"] is None and train["minutes"] is None:
+        area = sum(_scaled_area(sample, sizing) for sample in samples)
+        objects = sum(len(sample.labels) for sample in samples)
+        crops_per_epoch = max(len(samples), min(objects, area / crop_size**2))
+        steps = _EPOCHS * crops_per_epoch / train["batch_size"]
+        most = _MOST_STEPS["cpu" if on_cpu else "accelerator"]
+        train["steps"] = int(np.clip(round(steps, -2), _FEWEST_STEPS, most))
 
 
 def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
@@ -112,25 +148,7 @@ def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
         side = 32 * round(max(128, 1.4 * usual, sizing.object_size * 2 / 3) / 32)
         data["crop_size"] = min(data["image_size"], side)
     _fill_rates(train, config["model"])
-    on_cpu = jax.default_backend() == "cpu"
-    if train["batch_size"] is None:
-        # A CPU gains nothing from a large batch, and learns more from more steps.
-        size = int(np.clip(_CPU_BATCH_PIXELS // data["crop_size"] ** 2, 2, 8))
-        devices = jax.device_count()
-        train["batch_size"] = devices * (math.ceil(size / devices) if on_cpu else 8)
-    if train["rate_per_image"]:
-        train["learning_rate"] *= train["batch_size"]
-        train["rate_per_image"] = False
-    if train["steps"] is None and train["images"] and not train["minutes"]:
-        train["steps"] = math.ceil(train["images"] / train["batch_size"])
-    if train["steps"] is None and train["minutes"] is None:
-        sizes = [sample.size or (1, 1) for sample in samples]
-        area = sum(size[0] * size[1] * sizing.scale_for(size) ** 2 for size in sizes)
-        objects = sum(len(sample.labels) for sample in samples)
-        crops_per_epoch = max(len(samples), min(objects, area / data["crop_size"] ** 2))
-        steps = _EPOCHS * crops_per_epoch / train["batch_size"]
-        most = _MOST_STEPS["cpu" if on_cpu else "accelerator"]
-        train["steps"] = int(np.clip(round(steps, -2), _FEWEST_STEPS, most))
+    _fill_length(train, samples, sizing, data["crop_size"])
     levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
     run = Run(
         as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out, []
@@ -150,9 +168,7 @@ def split_data(run: Run, dataset: Dataset) -> Split:
         "of the training images, as there are too few to hold any out": train,
     }
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
-    return Split(
-        train, _selection(pool, run.sizing, len(pool), data["validation_megapixels"]), origin
-    )
+    return Split(train, _selection(pool, run.sizing, data["validation_megapixels"]), origin)
 
 
 def describe(run: Run, split: Split) -> None:

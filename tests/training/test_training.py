@@ -94,7 +94,7 @@ import jax.numpy as jnp
 import rotdet
 
 def constant(prediction, target):
-    return 7 + 0 * jnp.sum(prediction - target)
+    return 7 + 0 * jnp.sum(prediction - target) + 0 * prediction[4]
 
 def get_config():
     config = rotdet.load_config("demo")
@@ -110,6 +110,10 @@ def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, t
     )
     rotdet.train(config, tmp_path / "run")
     assert rows(tmp_path / "run")[0]["box_loss"] == pytest.approx(14)
+    (tmp_path / "mine.py").write_text(OWN_LOSS.replace("7 +", "8.0 +"))
+    config.loss.function = rotdet.load_config(tmp_path / "mine.py").loss.function
+    with pytest.raises(InputError, match=r"holds a different run \(loss\.function"):
+        rotdet.train(config, tmp_path / "run")
     (tmp_path / "mine.py").unlink()
     shutil.rmtree(scenes)
     moved = (tmp_path / "run").rename(tmp_path / "moved")
