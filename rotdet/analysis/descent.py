@@ -56,7 +56,7 @@ def _path(loss: BoxLoss, start: np.ndarray, target: np.ndarray, steps: int, rate
         deltas, previous, length = state
         value, gradient = measure(deltas)
         direction = gradient / jnp.maximum(1e-6, jnp.linalg.norm(gradient))
-        length = jnp.minimum(rate, length * jnp.where(direction @ previous < 0, 0.5, 1.2))
+        length = jnp.clip(length * jnp.where(direction @ previous < 0, 0.5, 1.2), rate / 16, rate)
         return (deltas - length * direction, direction, length), (
             decode_deltas(deltas, anchor),
             value,

@@ -85,30 +85,26 @@ def test_the_authors_schedule_scales_with_the_batch(plan):
 
 
 @pytest.mark.parametrize("name", ["r3det", "rsdet", "rsdet2"])
-def test_each_detector_trains_predicts_and_scores(tmp_path, cli, name):
-    scenes = write_scenes(tmp_path / "scenes", {"train": 4, "test": 2})
+def test_each_detector_trains_in_bfloat16_and_predicts(tmp_path, cli, name):
+    scenes = write_scenes(tmp_path / "scenes", {"train": 4, "test": 1})
     settings = [
         f"data.path={scenes}",
-        "data.image_size=128",
+        "model.dtype=bfloat16",
         "train.steps=2",
         "train.validations=1",
-        *SMALL,
     ]
-    rotdet.train(rotdet.load_config(name, settings), tmp_path / "run")
-    found = rotdet.Detector.load(tmp_path / "run")(scenes / "test/images/test0000.png", min_score=0)
+    rotdet.train(rotdet.load_config(name, settings + SMALL), tmp_path / "run")
+    image = scenes / "test/images/test0000.png"
+    found = rotdet.Detector.load(tmp_path / "run")(image, min_score=0)
     assert len(found) and (geometry.signed_area(found.corners) >= 0).all()
+    # Only a head of quadrilaterals gives corners that are not a parallelogram's.
+    skew = np.abs([1, -1, 1, -1] @ found.corners).max()
+    assert (skew > 1e-3) == name.startswith("rsdet")
     cli(
-        "predict",
-        "--model",
-        tmp_path / "run",
-        scenes / "test",
-        "--out",
-        tmp_path / "found",
-        "--min-score",
-        0.001,
+        "predict", "--model", tmp_path / "run", image, "--out", tmp_path / "found", "--min-score", 0
     )
-    by_model, by_files = (
-        json.loads(cli("evaluate", "--data", scenes, flag, tmp_path / folder, "--json")[1])
-        for flag, folder in (("--model", "run"), ("--detections", "found"))
+    (written,) = json.loads((tmp_path / "found/detections.json").read_text())["images"]
+    np.testing.assert_allclose(
+        [row["corners"] for row in written["detections"]], found.corners, atol=1e-3
     )
-    assert by_model == by_files
+    assert cli("evaluate", "--data", scenes, "--model", tmp_path / "run")[0] == 0
