@@ -146,6 +146,18 @@ def upright_size(path: Path) -> tuple[int, int]:
     return (height, width) if orientation > 4 else (width, height)
 
 
+def _is_16_bit(image: ImageFile.ImageFile) -> bool:
+    return ";16" in str(image.tile[:1])
+
+
+def may_be_deep(path: Path) -> bool:
+    """False if the header alone shows that an image has 8 bits."""
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        return True
+    with _naming(path), _open_pillow(path) as image:
+        return image.mode in ("I", "F") or _is_16_bit(image)
+
+
 def _true_colours(image: Image.Image) -> np.ndarray:
     if image.mode in ("L", "RGB", "I", "I;16", "F"):
         return np.asarray(image)
@@ -155,7 +167,7 @@ def _true_colours(image: Image.Image) -> np.ndarray:
 def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
     """The pixels, or None for a 16-bit colour PNG, which Pillow would cut to its top byte."""
     with _naming(path), _open_pillow(path) as image:
-        if image.format == "PNG" and image.mode != "I;16" and ";16" in str(image.tile[0].args):
+        if image.format == "PNG" and image.mode != "I;16" and _is_16_bit(image):
             return None
         if apply_exif and _orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)

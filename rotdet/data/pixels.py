@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from rotdet.data.images import Raster, open_image
+from rotdet.data.images import Raster, may_be_deep, open_image
 from rotdet.data.records import Sample
 
 RGB = UInt8[np.ndarray, "height width 3"]
@@ -53,7 +53,7 @@ class Levels:
         """Levels from those images of an even selection that are not 8-bit."""
         values = []
         for sample in samples[:: math.ceil(len(samples) / _MOST_IMAGES)]:
-            if sample.image and sample.image.suffix.lower() not in (".jpg", ".jpeg"):
+            if sample.image and may_be_deep(sample.image):
                 with open_image(sample.image, self.bands) as raster:
                     if raster.dtype != np.uint8:
                         values.append(_some_values(raster))

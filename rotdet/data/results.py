@@ -120,6 +120,13 @@ def _files(path: Path) -> Iterator[LabelFile]:
 def read_results(path: Path) -> Results:
     """The detections in a file, a folder or a zip."""
     files = list(_files(path))
+    telling = re.compile(r"(task1_|res_|detections\.json)", re.IGNORECASE)
+    kinds = {
+        found[1].lower(): file.path for file in files if (found := telling.match(file.path.name))
+    }
+    if len(kinds) > 1:
+        first, second, *_ = kinds.values()
+        raise InputError(f"{first} and {second} are results of two kinds. Give only one kind.")
     for kind, (pattern, read) in _KINDS.items():
         results = Results(kind=kind)
         seen: dict[str, LabelFile] = {}

@@ -5,6 +5,7 @@ from typing import Any
 
 from rotdet.analysis.drawing import contact_sheet, draw_sample
 from rotdet.analysis.reports import plot_training
+from rotdet.data.images import check_complete
 from rotdet.data.records import Sample
 from rotdet.evaluation.curves import best_cut_off
 from rotdet.evaluation.protocols import PROTOCOLS, score
@@ -17,6 +18,8 @@ _PICTURES = 12
 
 class Validation:
     def __init__(self, run: Run, samples: Sequence[Sample], protocol: str) -> None:
+        for sample in samples:
+            check_complete(sample.picture)  # Now, rather than a third of the way through.
         self._detector = Detector(run, {})
         self._samples, self._protocol = samples, protocol
         self.min_score: float | None = None

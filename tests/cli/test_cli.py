@@ -47,6 +47,14 @@ def test_inspect_lists_every_error_and_exits_with_2(tmp_path, cli):
     assert status == 2 and "b.txt:1: " in output and "b.txt:3: " in output
 
 
+def test_two_kinds_of_results_in_one_folder_are_refused(tmp_path, cli):
+    write_tree(tmp_path, FILES | {"found/detections.json": '{"images": []}'})
+    status, _, message = cli(
+        "evaluate", "--data", tmp_path / "data", "--detections", tmp_path / "found"
+    )
+    assert status == 2 and "two kinds" in message
+
+
 def test_evaluate_prints_its_protocol_and_plots(tmp_path, cli):
     write_tree(tmp_path, FILES)
     arguments = "--detections", tmp_path / "found", "--plot", tmp_path / "pr.png"
