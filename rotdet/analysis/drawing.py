@@ -20,7 +20,10 @@ Colour = tuple[int, ...]
 
 def class_colour(label: int) -> Colour:
     hue = (0.5 + label * 0.382) % 1  # Steps of the golden angle keep neighbours apart.
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
+    # Pure blue is dark, and would vanish on water: pale each hue until it is bright enough.
+    luma = colorsys.rgb_to_yiq(*colorsys.hsv_to_rgb(hue, 1, 1))[0]
+    saturation = min(0.8, 0.38 / (1 - luma))
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, 1))
 
 
 class Canvas:
