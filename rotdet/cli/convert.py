@@ -13,6 +13,6 @@ def run(arguments: Namespace) -> None:
     say_problems(dataset)
     for loss in convert(dataset, arguments.to, arguments.out):
         say(f"Note: {loss}")
-    samples = [sample for split in dataset.splits.values() for sample in split]
+    samples = dataset.samples
     objects = sum(len(sample.labels) for sample in samples)
     print(f"Wrote {objects} objects of {len(samples)} images to {arguments.out} as {arguments.to}.")

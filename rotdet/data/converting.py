@@ -89,7 +89,7 @@ def _losses(dataset: Dataset, samples: Sequence[Sample], target: str) -> list[st
 
 def convert(dataset: Dataset, target: str, out: Path) -> list[str]:
     """Writes the labels and copies the images. Returns what the format could not hold."""
-    everything = [sample for samples in dataset.splits.values() for sample in samples]
+    everything = dataset.samples
     require_pixels(everything)
     for sample in everything:
         if target == "yolo" and sample.size is None:

@@ -26,7 +26,7 @@ class PapersDataset(RotatedObjects):
         version = f"-{self.builder_config.name}" if self.builder_config else ""
         dataset = read_dataset(dl_manager.manual_dir, self.FORMAT + version)
         self.info.metadata["classes"] = list(dataset.classes)
-        require_images([s for samples in dataset.splits.values() for s in samples], dataset.path)
+        require_images(dataset.samples, dataset.path)
         # tfds keeps the name "all" for itself.
         return {
             "train" if name == "all" else name: self._generate_examples(pictured)

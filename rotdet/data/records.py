@@ -70,6 +70,11 @@ class Dataset:
         return known[name]
 
     @property
+    def samples(self) -> list[Sample]:
+        """Those of every split, each once."""
+        return [sample for samples in self.splits.values() for sample in samples]
+
+    @property
     def scoring_split(self) -> str:
         return next(
             (name for name in ("test", "val") if name in self.splits), next(iter(self.splits))
@@ -80,7 +85,7 @@ class Dataset:
         numbers = {name.casefold(): number for number, name in enumerate(classes)}
         table = np.array([numbers.get(name.casefold(), -1) for name in self.classes], int)
         renumbered = {}
-        for sample in (sample for samples in self.splits.values() for sample in samples):
+        for sample in self.samples:
             labels = table[sample.labels]
             if (labels < 0).any():
                 stranger = self.classes[sample.labels[np.argmin(labels)]]

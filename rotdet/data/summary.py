@@ -60,7 +60,7 @@ def _counts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
     """Counts, the spread of sizes and angles, and every problem, ready to print as JSON."""
-    samples = [sample for split in dataset.splits.values() for sample in split]
+    samples = dataset.samples
     measured = [sample.corners for sample in samples if not sample.normalised]
     corners = np.concatenate([np.zeros((0, 4, 2)), *measured])
     _, _, long, short, theta = geometry.from_points(corners).T

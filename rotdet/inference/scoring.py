@@ -26,7 +26,7 @@ def score_model(
         console.say(f"Note: {len(missing)} labels of {split} have no image and are not scored.")
     validated = not set(detector.run.validated_on).isdisjoint(s.identity for s in samples)
     if validated and split != "val":
-        console.say("Note: the model was trained on these images, so the score flatters it.")
+        console.say("Note: training used some of these images, so the score may flatter the model.")
     if min_score is None and find_protocol(protocol).metric == "Hmean":
         min_score = UNTUNED_MIN_SCORE if validated else detector.min_score
         why = "fixed, as the model's was chosen on these images" if validated else "the model's"
