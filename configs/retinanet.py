@@ -38,6 +38,7 @@ def get_config() -> ConfigDict:
     config.model = dict(
         name="retinanet",
         backbone="resnet50",
+        stages=4,
         weights=placeholder(str),
         frozen_norms=placeholder(bool),
         frozen_stages=placeholder(int),

@@ -93,7 +93,7 @@ def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: i
         )
         own["first_regression"] = first or regression
     return detector(
-        backbone=ResNet(BACKBONES[model["backbone"]], model["frozen_norms"], dtype),
+        backbone=ResNet(BACKBONES[model["backbone"]], model["frozen_norms"], dtype, model["stages"]),
         neck=FPN(model["width"], tuple(range(model["min_level"], model["max_level"] + 1))),
         anchors=Anchors(
             model["anchor_size"],

@@ -5,8 +5,9 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
+
+from rotdet.models import winograd
 
 AXIS = "devices"  # The pmap axis over which batch statistics and losses are shared.
 
@@ -20,34 +21,26 @@ def _convolve(x: Array, kernel: Array, stride: int) -> Array:
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
-def _kernel_gradient_by_product(x: Array, cotangent: Array) -> Array:
-    """A 3x3 kernel's gradient as one product: x shifted along rows, the cotangent along columns."""
-    _, height, width, inputs = x.shape
-    x = jnp.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)])
-    cotangent = jnp.pad(cotangent, [(0, 0), (1, 1), (0, 0), (0, 0)])
-    left = jnp.concatenate([x[:, :, j : j + width] for j in range(3)], axis=-1)
-    right = jnp.concatenate([cotangent[:, i : i + height] for i in (2, 1, 0)], axis=-1)
-    product = jnp.tensordot(left, right, axes=((0, 1, 2), (0, 1, 2)))
-    return product.reshape(3, inputs, 3, -1).transpose(2, 0, 1, 3)
-
-
-@jax.custom_vjp
-def convolve_3x3(x: Array, kernel: Array) -> Array:
-    """A stride-1 convolution. XLA's own kernel gradient is two to three times slower on a CPU."""
-    return _convolve(x, kernel, 1)
+def _forward(x: Array, kernel: Array) -> Array:
+    direct = functools.partial(_convolve, stride=1)
+    # With few channels or tiles, the transforms cost more than they save.
+    if min(kernel.shape[2:]) < 48 or winograd.count_tiles(x.shape) < 24:
+        return direct(x, kernel)
+    return lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=direct)
 
 
 def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    x, _ = saved
-    _, pullback = jax.vjp(functools.partial(_convolve, stride=1), *saved)
-    by_kernel = lax.platform_dependent(
-        cpu=lambda: _kernel_gradient_by_product(x, cotangent),
-        default=lambda: pullback(cotangent)[1],
-    )
-    return pullback(cotangent)[0], by_kernel
+    def direct(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+        return jax.vjp(functools.partial(_convolve, stride=1), x, kernel)[1](cotangent)
+
+    if winograd.count_tiles(cotangent.shape) < 8:
+        return direct(*saved, cotangent)
+    return lax.platform_dependent(*saved, cotangent, cpu=winograd.gradients, default=direct)
 
 
-convolve_3x3.defvjp(lambda x, kernel: (_convolve(x, kernel, 1), (x, kernel)), _backward)
+_traced_once = jax.jit(_forward, inline=True)
+convolve_3x3 = jax.custom_vjp(_traced_once)
+convolve_3x3.defvjp(lambda *given: (_traced_once(*given), given), jax.jit(_backward, inline=True))
 
 
 class Conv(nn.Module):
@@ -65,7 +58,7 @@ class Conv(nn.Module):
         window = (self.size, self.size) if isinstance(self.size, int) else self.size
         shape = (*window, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape).astype(x.dtype)
-        plain = (window, self.stride) == ((3, 3), 1)
+        plain = (window, self.stride, x.dtype) == ((3, 3), 1, "float32")
         y = convolve_3x3(x, kernel) if plain else _convolve(x, kernel, self.stride)
         if self.use_bias:
             y += self.param("bias", self.bias_init, (self.features,)).astype(x.dtype)

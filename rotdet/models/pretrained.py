@@ -92,7 +92,9 @@ def import_weights(
             )
         weights[name] = np.ascontiguousarray(value, np.float32)
     ours = {_timm_name(name, architecture.stem == "deep") for name in wanted}
-    if spare := [n for n in theirs if n.endswith(".conv1.weight") and n not in ours]:
+    used = tuple({name.split(".")[0] for name in ours})  # The last stages may be left out.
+    blocks = [name for name in theirs if name.startswith(used) and name.endswith(".conv1.weight")]
+    if spare := [name for name in blocks if name not in ours]:
         raise InputError(
             f"{path}: holds a deeper network (it has {spare[0]}). "
             "Set model.backbone to the network that these weights belong to."

@@ -56,11 +56,12 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """RGB bytes to the features C2 to C5, at strides 4 to 32."""
+    """RGB bytes to the features of its first `stages` stages: C2 to C5, at strides 4 to 32."""
 
     architecture: Architecture
     frozen_norms: bool = True
     dtype: str = "float32"
+    stages: int = 4
 
     @nn.compact
     def __call__(
@@ -79,7 +80,7 @@ class ResNet(nn.Module):
         if stem != "light":
             x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
         features = []
-        for stage, depth in enumerate(self.architecture.depths):
+        for stage, depth in enumerate(self.architecture.depths[: self.stages]):
             for index in range(depth):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = f"stage{stage + 1}_{index}"
