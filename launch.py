@@ -1,4 +1,4 @@
-"""Trains from a config file. This is `rotdet train` with settings given as flags.
+"""Trains from a config file. Start the same command on every host of a pod.
 
 python launch.py --config configs/retinanet.py --workdir DIR --config.data.path=DATA
 """
@@ -7,7 +7,9 @@ import argparse
 import sys
 import time
 
-from rotdet.cli.main import exit_status
+from rotdet import load_config
+from rotdet.cli.main import add_cluster_flags, exit_status
+from rotdet.cli.train import train_with
 
 
 def launch(argv: list[str]) -> None:
@@ -20,15 +22,13 @@ def launch(argv: list[str]) -> None:
     )
     parser.add_argument("--config", default="default", metavar="NAME_OR_FILE")
     parser.add_argument("--workdir", required=True, metavar="DIR")
-    for flag in {word.partition("=")[0] for word in argv if word.startswith("--config.")}:
+    add_cluster_flags(parser)
+    keys = {word.partition("=")[0] for word in argv if word.startswith("--config.")}
+    for flag in keys:
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
-    flags = vars(parser.parse_args(argv))
-
-    from rotdet import load_config, train
-
-    name, workdir = flags.pop("config"), flags.pop("workdir")
-    settings = [f"{flag.removeprefix('--config.')}={value}" for flag, value in flags.items()]
-    train(load_config(name, settings), workdir, started=started)
+    arguments = parser.parse_args(argv, argparse.Namespace(started=started))
+    settings = [f"{flag.removeprefix('--config.')}={getattr(arguments, flag)}" for flag in keys]
+    train_with(load_config(arguments.config, settings), arguments)
 
 
 if __name__ == "__main__":

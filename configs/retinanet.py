@@ -34,9 +34,12 @@ def get_config() -> ConfigDict:
         keep_colour="",
         zoom=(0.8, 1.25),
         brightness=0.2,
+        background=0.15,
+        plain_finish=0.0,
     )
     config.model = dict(
         name="retinanet",
+        size=placeholder(str),
         backbone="resnet50",
         stages=4,
         weights=placeholder(str),
@@ -59,6 +62,7 @@ def get_config() -> ConfigDict:
         function=placeholder(object),
         weight=placeholder(float),
         square_weight=0.0,
+        iou_weight=0.0,
         box_code="deltas",
         direction=placeholder(str),
         f=placeholder(str),
@@ -78,6 +82,8 @@ def get_config() -> ConfigDict:
         images=placeholder(int),
         minutes=placeholder(float),
         batch_size=placeholder(int),
+        accumulate=1,
+        init=placeholder(str),
         optimiser="muon",
         learning_rate=placeholder(float),
         rate_per_image=False,
@@ -87,8 +93,10 @@ def get_config() -> ConfigDict:
         clip_norm=10.0,
         warmup=0.05,
         schedule="cosine",
+        average=0.0,
         checkpoint_every=placeholder(int),
         log_every=10,
         validations=3,
+        profile=(),
     )
     return config.lock()

@@ -1,6 +1,7 @@
 """Messages and progress, on standard error."""
 
 import contextlib
+import contextvars
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 T = TypeVar("T")
 
+_muted = contextvars.ContextVar("muted", default=False)
+
 
 def printable(text: object) -> str:
     """Users' text without the characters that would steer a terminal."""
@@ -17,7 +20,17 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    if not _muted.get():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def muted(mute: bool) -> Iterator[None]:
+    token = _muted.set(mute)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def duration(seconds: float) -> str:
@@ -28,7 +41,7 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def progress(title: str) -> Iterator[Callable[[float, str], None]]:
     """Yields `update(fraction, detail)`: a bar on a terminal, occasional plain lines elsewhere."""
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not _muted.get():
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 

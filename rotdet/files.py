@@ -6,10 +6,13 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from rotdet.errors import InputError
 
 _OUTPUT_RECORD = ".rotdet-output.json"
+
+AnyPath = TypeVar("AnyPath", bound=Any)  # pathlib's or epath's.
 
 
 def cache_folder() -> Path:
@@ -24,7 +27,7 @@ def escape_name(text: str) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: AnyPath) -> Iterator[AnyPath]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
@@ -32,6 +35,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def drafts_of(path: Path) -> Iterator[Path]:
+    """What `replacing` left behind in processes that were killed."""
+    return (p for p in path.parent.glob(f".*.{path.name}") if p.name.split(".")[1].isdigit())
 
 
 def make_empty_folder(folder: Path) -> None:

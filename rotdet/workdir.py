@@ -5,19 +5,21 @@ import importlib.metadata
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from etils import epath
 
+from rotdet import buckets
 from rotdet.data.pixels import Levels
 from rotdet.data.tiling import Sizing
 from rotdet.errors import InputError
 from rotdet.files import replacing
+from rotdet.migration import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("rotdet", "jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
@@ -32,6 +34,7 @@ class Run:
     levels: Levels
     held_out: list[str]  # The names of the training images kept back for validation.
     validated_on: list[str]  # The `Sample.identity` of each image that chooses the score cut-off.
+    format_version: int = FORMAT_VERSION
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,27 +44,40 @@ class Weights:
     min_score: float | None = None  # The cut-off with the best Hmean on validation data.
 
 
+def write_whole(path: epath.Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = epath.Path(path).expanduser()
         self.run_file = self.path / "run.json"
         self.config_file = self.path / "config.json"
         self.weights_file = self.path / "model.safetensors"
+        self.best_weights_file = self.path / "best.safetensors"
         self.metrics_file = self.path / "metrics.jsonl"
         self.loss_plot = self.path / "loss.png"
         self.predictions_picture = self.path / "predictions.png"
         self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
 
-    def files(self) -> list[Path]:
+    @classmethod
+    def of_model(cls, model: str | os.PathLike[str]) -> "Workdir":
+        """`model` is a workdir, or a weights file in one."""
+        path = epath.Path(model).expanduser()
+        is_weights = path.suffix == ".safetensors" and not path.is_dir()
+        return cls(path.parent if is_weights else path)
+
+    def files(self) -> list[epath.Path]:
         return [path for path in vars(self).values() if path != self.path]
 
     def write_run(self, run: Run) -> None:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-        record = {"format_version": FORMAT_VERSION, "versions": versions, **dataclasses.asdict(run)}
+        record = {"versions": versions, **dataclasses.asdict(run)}
         # run.json first: it marks the folder as rotdet's, and config.json is a copy for people.
         for path, content in ((self.run_file, record), (self.config_file, run.config)):
-            with replacing(path) as draft:
-                draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+            write_whole(path, f"{json.dumps(content, indent=2)}\n".encode())
 
     def read_run(self) -> Run:
         if not self.run_file.is_file():
@@ -70,6 +86,7 @@ class Workdir:
             record = json.loads(self.run_file.read_bytes())
             version = record["format_version"]
             if version <= FORMAT_VERSION:
+                record = upgraded(record)
                 fields = {field.name: record[field.name] for field in dataclasses.fields(Run)}
                 fields |= {
                     "sizing": Sizing(**record["sizing"]),
@@ -80,22 +97,28 @@ class Workdir:
             raise InputError(f"{self.run_file}: is damaged or not rotdet's ({error!r}).") from None
         raise InputError(f"{self.path}: has the newer format {version}. Upgrade rotdet to open it.")
 
-    def write_weights(self, weights: Weights) -> None:
+    def write_weights(self, weights: Weights, best: bool = False) -> None:
         metadata = {"step": str(weights.step), "min_score": json.dumps(weights.min_score)}
         arrays = {name: np.ascontiguousarray(value) for name, value in weights.variables.items()}
-        with replacing(self.weights_file) as draft:
-            draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+        content = safetensors.numpy.save(arrays, metadata)
+        for path in (self.weights_file, self.best_weights_file)[: 1 + best]:
+            write_whole(path, content)
 
-    def read_weights(self) -> Weights:
-        if not self.weights_file.is_file():
-            raise InputError(
-                f"{self.weights_file}: is missing. Run the training command to finish."
-            )
+    def read_weights(self, path: epath.Path | None = None) -> Weights:
+        path = path or self.weights_file
+        if not path.is_file():
+            raise InputError(f"{path}: is missing. Run the training command to finish.")
         try:
-            with safetensors.safe_open(self.weights_file, "numpy") as stored:
+            with buckets.local_copy(path) as local, safetensors.safe_open(local, "numpy") as stored:
                 names, metadata = stored.keys(), stored.metadata()
                 variables = {name: stored.get_tensor(name) for name in names}
-        except safetensors.SafetensorError as error:
-            fix = "Delete it and run the training command again to restore it"
-            raise InputError(f"{self.weights_file}: is damaged ({error}). {fix}.") from None
-        return Weights(variables, int(metadata["step"]), json.loads(metadata["min_score"]))
+            return Weights(variables, int(metadata["step"]), json.loads(metadata["min_score"]))
+        except (safetensors.SafetensorError, KeyError, TypeError) as error:
+            fix = f"Without {self.weights_file.name}, the training command writes that anew"
+            raise InputError(f"{path}: is damaged or not rotdet's ({error}). {fix}.") from None
+
+
+def open_model(model: str | os.PathLike[str]) -> tuple[Run, Weights]:
+    """The latest weights of a workdir, or those of a file in one, such as best.safetensors."""
+    workdir, path = Workdir.of_model(model), epath.Path(model).expanduser()
+    return workdir.read_run(), workdir.read_weights(None if path == workdir.path else path)

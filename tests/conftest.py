@@ -47,6 +47,13 @@ def detector(trained):
 
 
 @pytest.fixture
+def scenes(tmp_path):
+    from rotdet.data.synthetic import write_scenes
+
+    return write_scenes(tmp_path / "scenes", {"train": 10, "test": 2})
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command in this process, and returns its status, output and messages."""
     from rotdet.cli.main import main

@@ -1,9 +1,11 @@
 """Independent oracles and small builders for the tests."""
 
+import json
 import math
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +66,48 @@ def write_tree(root, files):
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
     return root
+
+
+# The least network that has every kind of state. It compiles in a few seconds.
+SMALLEST = [
+    *("model.stages=2", "model.max_level=3", "model.width=8", "model.tower_depth=0"),
+    *("model.anchor_scales=1", "data.crop_size=64", "train.average=0.2", "train.validations=1"),
+]
+
+
+def launch(data, workdir, *settings, flags=(), **environment):
+    """Starts launch.py on the smallest network."""
+    settings = [f"--config.{setting}" for setting in (f"data.path={data}", *SMALLEST, *settings)]
+    command = [sys.executable, "launch.py", "--config=demo", f"--workdir={workdir}"]
+    return subprocess.Popen(
+        [*command, *settings, *flags],
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=ROOT,
+        env=os.environ | environment,
+    )
+
+
+def finish(process, status=0):
+    """What a process said, once it has ended as expected."""
+    try:
+        said = process.communicate(timeout=300)[1]
+    finally:
+        process.kill()
+    assert status in (None, process.returncode), said
+    return said
+
+
+def metrics(workdir):
+    path = workdir / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def wait_for_step(process, workdir, step):
+    while not any(row["step"] >= step for row in metrics(workdir)[-1:]):
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.01)
 
 
 def python(*arguments, **environment):

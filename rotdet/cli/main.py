@@ -12,6 +12,7 @@ from rotdet.console import say
 from rotdet.errors import InputError
 
 _DATA_HELP = "a folder, zip, YAML or JSON file of labels; its format is recognised"
+_MODEL_HELP = "a training run's workdir, or the best.safetensors in it"
 
 
 def _fraction(text: str) -> float:
@@ -43,6 +44,13 @@ def _add_views(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--flip", action="store_true", help="also test each image mirrored")
     _add_bands(command)
+
+
+def add_cluster_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("clusters other than Cloud TPU, Slurm and Open MPI")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="the first host, and a free port")
+    group.add_argument("--hosts", type=int, metavar="N", help="how many processes train together")
+    group.add_argument("--host-index", type=int, metavar="I", help="which this is, from 0")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -81,7 +89,8 @@ def build_parser() -> argparse.ArgumentParser:
         "train", "train a detector, or resume its run", "--data DATA --workdir runs/a --minutes 10"
     )
     train.add_argument("--data", type=Path, help=_DATA_HELP)
-    train.add_argument("--workdir", type=Path, required=True, metavar="DIR")
+    train.add_argument("--workdir", required=True, metavar="DIR", help="a folder, or gs://...")
+    train.add_argument("--init", metavar="MODEL", help="start from this trained model")
     train.add_argument("--config", default="default", metavar="NAME_OR_FILE")
     train.add_argument(
         "--minutes", type=float, metavar="M", help="fit the whole run into this time"
@@ -90,11 +99,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting"
     )
     _add_format(train)
+    add_cluster_flags(train)
 
     evaluate = add("evaluate", "score a model or result files", "--data DATA --model runs/a")
     evaluate.add_argument("--data", type=Path, required=True, help=_DATA_HELP)
     source = evaluate.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", type=Path, metavar="DIR", help="a training run's workdir")
+    source.add_argument("--model", metavar="DIR", help=_MODEL_HELP)
     source.add_argument(
         "--detections", type=Path, metavar="PATH", help="result files, or their zip"
     )
@@ -116,7 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
         "predict", "find objects in images of any size", "--model runs/a photos --out found --draw"
     )
     predict.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
-    predict.add_argument("--model", type=Path, required=True, metavar="DIR")
+    predict.add_argument("--model", required=True, metavar="DIR", help=_MODEL_HELP)
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
     predict.add_argument(
         "--format", default="json", choices=("json", "dota", "icdar", "yolo", "geojson")

@@ -1,6 +1,7 @@
 """Endless training batches, with Grain."""
 
 import functools
+import os
 from collections.abc import Sequence
 
 import grain
@@ -29,15 +30,19 @@ def training_batches(
     seed: int,
     first_step: int = 0,
     order: Sequence[int] | None = None,
+    host: int = 0,
+    hosts: int = 1,
 ) -> grain.IterDataset:
     """Batch k depends only on the seed and k, so a run resumes wherever it stopped.
 
-    An epoch takes the records of `order`, or each record once.
+    An epoch takes the records of `order`, or each record once. Each of the `hosts` reads only its
+    own share of every batch.
     """
     crop = functools.partial(random_crop, side=crop_size, augmentation=augmentation)
     epoch = grain.MapDataset.source(order or range(len(source))).seed(seed).shuffle()
     crops = epoch.repeat().map(source.__getitem__).random_map(crop)
     stack = functools.partial(stack_examples, capacity=capacity)
-    batches = crops[first_step * batch_size :].batch(batch_size, batch_fn=stack)
-    threads = 1 + batch_size * crop_size**2 // 2**20
-    return batches.to_iter_dataset(grain.ReadOptions(min(threads, 16), 2 * min(threads, 16)))
+    own = crops[first_step * batch_size + host :: hosts]
+    batches = own.batch(batch_size // hosts, batch_fn=stack)
+    threads = min(1 + batch_size // hosts * crop_size**2 // 2**20, os.cpu_count() or 1, 32)
+    return batches.to_iter_dataset(grain.ReadOptions(threads, threads + 1))

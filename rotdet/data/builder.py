@@ -14,8 +14,9 @@ from typing import Any
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
+from etils import epath
 
-from rotdet import console
+from rotdet import buckets, console
 from rotdet.data.images import open_image
 from rotdet.data.pixels import Levels, read_window
 from rotdet.data.records import Sample
@@ -125,11 +126,25 @@ def fingerprint(samples: Sequence[Sample], timestamps: bool = True) -> str:
     return digest.hexdigest()[:24]
 
 
-def prepare(samples: Sequence[Sample], storage: Storage, origin: Path, cache: Path) -> Any:
-    """The samples as a tfds data source, built on first use and keyed by what it was made from."""
+def preparation_key(samples: Sequence[Sample], storage: Storage) -> str:
     settings = json.dumps(dataclasses.asdict(storage)) + fingerprint(samples)
+    return hashlib.sha256(settings.encode()).hexdigest()[:24]
+
+
+def prepare(
+    samples: Sequence[Sample],
+    storage: Storage,
+    origin: Path,
+    cache: Path,
+    key: str | None = None,
+    bucket: epath.Path | None = None,
+) -> Any:
+    """The samples as a tfds data source, built on first use and keyed by what it was made from.
+
+    With a `bucket`, they are fetched from there if another machine built them, or else put there.
+    """
     family = cache / hashlib.sha256(bytes(origin.resolve())).hexdigest()[:24]
-    folder = family / hashlib.sha256(settings.encode()).hexdigest()[:24]
+    folder = family / (key or preparation_key(samples, storage))
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(family / "lock"):
         folder.touch()
@@ -138,6 +153,14 @@ def prepare(samples: Sequence[Sample], storage: Storage, origin: Path, cache: Pa
             shutil.rmtree(outdated)
         for unfinished in folder.glob("*/incomplete.*"):
             shutil.rmtree(unfinished)
+        built = folder / RotatedObjects.name / str(RotatedObjects.VERSION)
+        uploaded = bucket is not None and (bucket / f"{folder.name}.complete").exists()
+        if bucket and uploaded and not built.exists():
+            buckets.copy_folder(bucket / folder.name, fetched := built.with_name("incomplete.copy"))
+            fetched.rename(built)
         builder = RotatedObjects(samples=samples, storage=storage, data_dir=folder)
         builder.download_and_prepare()
+        if bucket and not uploaded:
+            buckets.copy_folder(built, bucket / folder.name)
+            (bucket / f"{folder.name}.complete").write_text("")
     return builder.as_data_source(split="train")

@@ -6,17 +6,18 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from rotdet.detectors.anchor_free import AnchorFree
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.r3det import R3Det
 from rotdet.detectors.regression import Regression, make_regression
 from rotdet.detectors.retinanet import RetinaNet
 from rotdet.detectors.rsdet2 import RSDet2
 from rotdet.errors import InputError, unknown
-from rotdet.models.fpn import FPN
+from rotdet.models.fpn import FPN, DeepFPN
 from rotdet.models.heads import Towers
 from rotdet.models.resnet import BACKBONES, ResNet
 
-DETECTORS = {"retinanet": RetinaNet, "r3det": R3Det, "rsdet2": RSDet2}
+DETECTORS = {"retinanet": RetinaNet, "r3det": R3Det, "rsdet2": RSDet2, "anchor_free": AnchorFree}
 _OWN_SETTINGS = ("refinements", "sample_corners", "proposals", "rois", "roi_samples")
 
 _PAPERS_HEAD = {
@@ -93,8 +94,12 @@ def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: i
         )
         own["first_regression"] = first or regression
     return detector(
-        backbone=ResNet(BACKBONES[model["backbone"]], model["frozen_norms"], dtype, model["stages"]),
-        neck=FPN(model["width"], tuple(range(model["min_level"], model["max_level"] + 1))),
+        backbone=ResNet(
+            BACKBONES[model["backbone"]], model["frozen_norms"], dtype, model["stages"]
+        ),
+        neck=(DeepFPN if detector is AnchorFree else FPN)(
+            model["width"], tuple(range(model["min_level"], model["max_level"] + 1))
+        ),
         anchors=Anchors(
             model["anchor_size"],
             model["anchor_scales"],

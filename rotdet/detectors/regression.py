@@ -191,12 +191,14 @@ def make_regression(
     weight: float | None = None,
     square_weight: float = 0.0,
     box_code: str = "deltas",
+    iou_weight: float = 0.0,
     **options: Any,
 ) -> Regression:
     """The regression for a loss's name, or for any function of (prediction, target) boxes.
 
-    `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it. `box_code`
-    applies to those, to "iou" and to functions; the other losses define their own code.
+    `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it, and
+    `iou_weight` adds `losses.iou`. `box_code` applies to those, to "iou" and to functions; the
+    other losses define their own code.
     """
     if callable(loss):
         maker = functools.partial(on_boxes, _per_box(loss), 1.0)
@@ -210,16 +212,17 @@ def make_regression(
         name = getattr(loss, "__name__", loss)
         raise InputError(f"loss.{option} does not apply to {name}, which takes {takes}.")
     code = choose("loss.box_code", box_code, BOX_CODES)
-    if square_weight and loss in _BLIND_TO_SQUARES:
+    takes_any_code = callable(loss) or loss in (*_BLIND_TO_SQUARES, "iou")
+    if loss in _BLIND_TO_SQUARES and (square_weight or iou_weight):
         gaussian = _with_anchor(maker.args[0], options)
 
-        def with_squares(prediction: Array, target: Array, anchor: Array | None) -> Array:
-            turn = losses.square_angle(prediction, target)
-            return gaussian(prediction, target, anchor) + square_weight * turn
+        def with_extras(prediction: Array, target: Array, anchor: Array | None) -> Array:
+            value = gaussian(prediction, target, anchor)
+            for share, extra in ((square_weight, losses.square_angle), (iou_weight, losses.iou)):
+                value += share * extra(prediction, target) if share else 0
+            return value
 
-        regression = on_boxes(with_squares, maker.args[1], box_code=code)
-    elif callable(loss) or loss in (*_BLIND_TO_SQUARES, "iou"):
-        regression = maker(box_code=code, **options)
+        regression = on_boxes(with_extras, maker.args[1], box_code=code)
     else:
-        regression = maker(**options)
+        regression = maker(box_code=code, **options) if takes_any_code else maker(**options)
     return regression if weight is None else dataclasses.replace(regression, weight=weight)

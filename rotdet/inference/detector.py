@@ -1,9 +1,10 @@
 """A trained model, ready to run."""
 
+import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ from rotdet.detectors.assembly import build_detector
 from rotdet.detectors.stage import Candidates
 from rotdet.errors import InputError
 from rotdet.inference import views
-from rotdet.workdir import Run, Workdir
+from rotdet.workdir import Run, open_model
 
 ImageLike = ImageSource | Sample
 
@@ -39,7 +40,7 @@ class _Job(NamedTuple):
     total: int
 
 
-def _read_ahead(items: Iterator[T]) -> Iterator[T]:
+def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """`items`, each made on another thread while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -68,10 +69,9 @@ class Detector:
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
-        """The latest model of a training run. It needs neither the data nor a download."""
+        """A run's latest model, or its best.safetensors. It needs no data and no download."""
         use_compilation_cache()
-        files = Workdir(workdir)
-        run, weights = files.read_run(), files.read_weights()
+        run, weights = open_model(workdir)
         return cls(run, jax.device_put(weights.variables), weights.min_score)
 
     def stages(self, variables: Mapping[str, Any], images: Any) -> Any:
@@ -108,14 +108,15 @@ class Detector:
         cut_off = np.float32(self.min_score if min_score is None else min_score)
         jobs = _read_ahead(self._jobs(images, scales, flip, bands))
         sightings, done = [], 0
-        for job, shapes, scores, labels in self._run(jobs, cut_off):
-            sightings.append(views.to_image(job.view, shapes, scores, labels))
-            if on_progress:
-                on_progress(done + job.number / job.total)
-            if job.number == job.total:
-                found = views.merge(sightings, self._nms_iou, quads=shapes.ndim == 3)
-                yield Detections(found.corners, found.scores, found.labels, self.classes)
-                sightings, done = [], done + 1
+        with contextlib.closing(jobs):
+            for job, shapes, scores, labels in self._run(jobs, cut_off):
+                sightings.append(views.to_image(job.view, shapes, scores, labels))
+                if on_progress:
+                    on_progress(done + job.number / job.total)
+                if job.number == job.total:
+                    found = views.merge(sightings, self._nms_iou, quads=shapes.ndim == 3)
+                    yield Detections(found.corners, found.scores, found.labels, self.classes)
+                    sightings, done = [], done + 1
 
     def _jobs(
         self, images: Iterable[ImageLike], scales: Sequence[float], flip: bool, bands: Sequence[int]

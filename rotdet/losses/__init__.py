@@ -1,7 +1,7 @@
 """Box losses as pure functions: one value per box, with no weight and no reduction."""
 
 from rotdet.losses.angle_codes import csl, dcl
-from rotdet.losses.classification import focal
+from rotdet.losses.classification import focal, quality_focal
 from rotdet.losses.divergences import (
     bhattacharyya,
     js_divergence,
@@ -30,6 +30,7 @@ __all__ = [
     "modulated",
     "modulated_quad",
     "probiou",
+    "quality_focal",
     "ril",
     "smooth_l1",
     "smooth_l1_quad",

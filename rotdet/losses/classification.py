@@ -21,3 +21,12 @@ def focal(
     miss = labels * (1 - score) + (1 - labels) * score
     balance = 1 if alpha is None else labels * alpha + (1 - labels) * (1 - alpha)
     return balance * miss**gamma * cross_entropy
+
+
+def quality_focal(
+    logits: Float[Array, "*batch"], quality: Float[Array, "*#batch"] | float
+) -> Float[Array, "*batch"]:
+    """The quality focal loss (arXiv:2006.04388): least where the score equals `quality`."""
+    logits = floats(logits)
+    cross_entropy = jnp.logaddexp(logits, 0) - logits * quality
+    return (jax.nn.sigmoid(logits) - quality) ** 2 * cross_entropy

@@ -1,9 +1,13 @@
-"""The feature pyramid (arXiv:1612.03144)."""
+"""Feature pyramids (arXiv:1612.03144)."""
 
 import flax.linen as nn
 from jax import Array
 
 from rotdet.models.layers import Conv
+
+
+def _enlarged(x: Array, like: Array) -> Array:
+    return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]
 
 
 class FPN(nn.Module):
@@ -18,12 +22,40 @@ class FPN(nn.Module):
         for level in range(deepest, self.levels[0] - 1, -1):
             merged = Conv(self.width, 1, name=f"lateral{level}")(features[level - 2])
             if above is not None:
-                _, rows, columns, _ = merged.shape
-                merged += above.repeat(2, axis=1).repeat(2, axis=2)[:, :rows, :columns]
+                merged += _enlarged(above, merged)
             above = merged
             if level <= self.levels[-1]:
                 maps[level] = Conv(self.width, name=f"output{level}")(merged)
         for level in range(deepest + 1, self.levels[-1] + 1):
             below = maps[deepest] if level == deepest + 1 else nn.relu(maps[level - 1])
             maps[level] = Conv(self.width, stride=2, name=f"output{level}")(below)
+        return [maps[level] for level in self.levels]
+
+
+class DeepFPN(nn.Module):
+    """A pyramid that goes on below a short backbone, with a hidden layer at every step.
+
+    Its coarse levels are cheap, and give the fine ones a view as wide as the largest objects.
+    """
+
+    width: int
+    levels: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, features: list[Array]) -> list[Array]:
+        def layer(x: Array, name: str, stride: int = 1) -> Array:
+            x = Conv(self.width, stride=stride, name=name)(x)
+            return nn.relu(nn.LayerNorm(dtype=x.dtype, name=f"{name}_norm")(x))
+
+        finest, deepest = self.levels[0], len(features) + 1
+        maps = {}
+        for level in range(finest, deepest + 1):
+            x = Conv(self.width, 1, name=f"lateral{level}")(features[level - 2])
+            maps[level] = nn.LayerNorm(dtype=x.dtype, name=f"lateral{level}_norm")(x)
+        for level in range(deepest + 1, self.levels[-1] + 1):
+            maps[level] = layer(maps[level - 1], f"down{level}", stride=2)
+        for level in sorted(maps, reverse=True):
+            if level + 1 in maps:
+                maps[level] += _enlarged(maps[level + 1], maps[level])
+            maps[level] += layer(maps[level], f"output{level}")
         return [maps[level] for level in self.levels]

@@ -19,6 +19,9 @@ class Architecture(NamedTuple):
 
 BACKBONES = {
     "tiny": Architecture((1, 1, 1, 1), width=16, stem="light"),
+    "n24": Architecture((1, 1, 1, 1), width=24, stem="light"),
+    "n32": Architecture((1, 1, 1, 1), width=32, stem="light"),
+    "d32": Architecture((1, 2, 2, 1), width=32, stem="light"),
     "resnet18": Architecture((2, 2, 2, 2), hub_name="timm/resnet18.tv_in1k"),
     "resnet34": Architecture((3, 4, 6, 3), hub_name="timm/resnet34.a1_in1k"),
     "resnet50": Architecture((3, 4, 6, 3), True, hub_name="timm/resnet50.tv_in1k"),

@@ -49,7 +49,9 @@ def _windows(x: Array, margin: int) -> Array:
     inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
     pixel = np.where(inside, (image * height + row) * width + column, 0).reshape(side**2, -1)
     # XLA copies whole rows here, but single numbers if the map is padded first.
-    taken = x.reshape(-1, channels).at[pixel].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    taken = (
+        x.reshape(-1, channels).at[pixel].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
     return taken * inside.reshape(*pixel.shape, 1).astype(x.dtype)
 
 
@@ -72,7 +74,9 @@ def _fold(patches: Array, within: int, across: int) -> Array:
 
 
 def _spectra(x: Array, kernel: Array) -> tuple[Array, Array]:
-    return _mix(_OF_PATCHES, _windows(x, 1)), _mix(_OF_KERNELS, kernel.reshape(9, *kernel.shape[2:]))
+    return _mix(_OF_PATCHES, _windows(x, 1)), _mix(
+        _OF_KERNELS, kernel.reshape(9, *kernel.shape[2:])
+    )
 
 
 def convolve(x: Array, kernel: Array) -> Array:

@@ -26,6 +26,8 @@ _RANGES = {
     "data.validation_fraction": (0, 0.5),
     "augment.rotate_probability": (0, 1),
     "augment.grey_probability": (0, 1),
+    "augment.background": (0, 1),
+    "augment.plain_finish": (0, 1),
     "model.width": (1, 4096),
     "model.min_level": (2, 5),
     "model.max_level": (3, 8),
@@ -43,6 +45,9 @@ _RANGES = {
     "train.minutes": (1e-3, math.inf),
     "train.batch_size": (1, 1 << 16),
     "train.learning_rate": (0, math.inf),
+    "train.accumulate": (1, 1 << 16),
+    "train.average": (0, 1),
+    "model.stages": (2, 4),
     "train.warmup": (0, 1),
     "train.checkpoint_every": (1, math.inf),
     "train.log_every": (1, math.inf),
@@ -112,18 +117,22 @@ def load_config(
     return config
 
 
+def own_config(detector: str) -> ConfigDict:
+    """The built-in config of a `model.name`, which has all the keys that the detector reads."""
+    names = {"r3det": "r3det", "rsdet2": "rsdet2", "anchor_free": "default"}
+    return load_config(names.get(detector, "retinanet"))
+
+
 def checked_settings(config: ConfigDict) -> dict[str, Any]:
-    """The config as plain dictionaries, once its keys and ranges are right."""
-    given = flatten(config)
-    # Each detector's own config has all the keys that it reads.
-    name = given.get("model.name")
-    known = flatten(load_config(name if name in ("r3det", "rsdet2") else "retinanet"))
-    for key in given.keys() - known.keys():
-        raise unknown("config key", key, known)
-    for key in known.keys() - given.keys():
-        raise InputError(
-            f"The config lacks {key}. Start yours from a built-in one, with rotdet.load_config."
-        )
+    """The config as plain dictionaries, once it is right. Absent keys take their defaults."""
+    settings = own_config(flatten(config).get("model.name", "")).to_dict()
+    known = flatten(settings)
+    for key, value in flatten(config).items():
+        if key not in known:
+            raise unknown("config key", key, known)
+        section, _, leaf = key.rpartition(".")
+        (settings[section] if section else settings)[leaf] = value
+    given = flatten(settings)
     for key, (low, high) in _RANGES.items():
         if given.get(key) is not None and not low <= given[key] <= high:
             limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
@@ -135,4 +144,7 @@ def checked_settings(config: ConfigDict) -> dict[str, Any]:
         raise InputError("No data given. Pass --data DIR, or --config.data.path=DIR to launch.py.")
     if given["loss.function"] and given["loss.name"] not in ("kld", known["loss.name"]):
         raise InputError("loss.name and loss.function are both set. Keep one of them.")
-    return config.to_dict()
+    window = given["train.profile"]
+    if window and not (len(window) == 2 and 1 <= window[0] <= window[1]):
+        raise InputError(f"train.profile is {window}; give a first and a last step, such as 20,25.")
+    return settings

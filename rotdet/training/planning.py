@@ -1,6 +1,7 @@
 """Settles what a config leaves open: validation images, scale, crop size and length."""
 
 import contextlib
+import copy
 import dataclasses
 import hashlib
 import inspect
@@ -19,6 +20,7 @@ from rotdet.data.tiling import Sizing, choose_sizing, object_diagonals
 from rotdet.detectors.assembly import fill_model_settings
 from rotdet.errors import InputError
 from rotdet.models.resnet import BACKBONES
+from rotdet.training import fine_tuning
 from rotdet.workdir import Run
 
 _EPOCHS = 36
@@ -114,8 +116,9 @@ def _fill_length(
     if train["batch_size"] is None:
         # A CPU gains nothing from a large batch, and learns more from more steps.
         size = int(np.clip(_CPU_BATCH_PIXELS // crop_size**2, 2, 8))
-        devices = jax.device_count()
-        train["batch_size"] = devices * (math.ceil(size / devices) if on_cpu else 8)
+        devices, parts = jax.device_count(), train["accumulate"]
+        each = math.ceil(size / devices) if on_cpu else 8
+        train["batch_size"] = devices * parts * math.ceil(each / parts)
     if train["rate_per_image"]:
         train["learning_rate"] *= train["batch_size"]
         train["rate_per_image"] = False
@@ -131,7 +134,10 @@ def _fill_length(
 
 
 def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
-    config = as_json(settings)
+    config = copy.deepcopy(settings)
+    if config["train"]["init"]:
+        fine_tuning.inherit_settings(config)
+    config = as_json(config)
     data, train = config["data"], config["train"]
     config["model"] = fill_model_settings(config["model"])
     samples = _training_samples(dataset, data["train_split"])
@@ -187,4 +193,5 @@ def describe(run: Run, split: Split) -> None:
     network = f"{model['name']} on {model['backbone']} (weights: {model['weights']})"
     say(f"Model: {network}, loss {loss['function'] or loss['name']}")
     devices = f"{jax.device_count()} {jax.default_backend()}"
+    devices += f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
     say(f"Run:   {' or '.join(limits)}, batches of {train['batch_size']}, devices: {devices}")

@@ -22,6 +22,11 @@ def learning_rate(train: Mapping[str, Any], done: float) -> float:
     return train["learning_rate"] * warm * _DECAYS[train["schedule"]](done)
 
 
+def average_rate(train: Mapping[str, Any], step: int) -> float:
+    """Makes the moving average span the share `train.average` of the steps so far."""
+    return 1 / (1 + train["average"] * step)
+
+
 @dataclasses.dataclass
 class Clock:
     """The fraction of a run that is done. With steps and minutes, whichever ends first."""
@@ -36,20 +41,25 @@ class Clock:
     def __post_init__(self) -> None:
         # A resumed run has the share of the time that its schedule has left.
         self._deadline = self.started + 60 * (self.minutes or math.inf) * max(1 - self.done, 1e-9)
-        self._last = time.monotonic()
+        self._last, self._timed = time.monotonic(), self.done
         self.reserve = self.reserve or min(10.0, 6 * (self.minutes or 0))
 
     def skip(self) -> None:
         """Keeps a pause, such as compiling, from using up one stretch of the schedule."""
         self._last = time.monotonic()
 
-    def tick(self) -> None:
-        now = time.monotonic()
-        self.step += 1
+    def by_time(self) -> float:
+        """The fraction done by this host's clock."""
+        now, before = time.monotonic(), max(self._timed, self.done)
         available = max(self._deadline - self.reserve - self._last, 1e-9)
-        by_time = self.done + (1 - self.done) * (now - self._last) / available
-        self.done = min(1.0, max(by_time, self.step / (self.steps or math.inf)))
+        self._timed = min(1.0, before + (1 - before) * (now - self._last) / available)
         self._last = now
+        return self._timed
+
+    def tick(self, by_time: float) -> None:
+        """Counts a step. `by_time` is the same on all hosts, and so is `done`."""
+        self.step += 1
+        self.done = min(1.0, max(self.done, by_time, self.step / (self.steps or math.inf)))
 
     def seconds_left(self, steps_per_second: float) -> float:
         by_steps = ((self.steps or math.inf) - self.step) / steps_per_second

@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
 
@@ -25,10 +24,15 @@ class State(NamedTuple):
     trained: Variables
     fixed: Variables  # Frozen parameters and batch statistics.
     optimiser: optax.OptState
+    average: Variables  # The moving average of all that changes, if the run keeps one.
 
     @property
     def variables(self) -> Variables:
         return self.trained | self.fixed
+
+    @property
+    def for_prediction(self) -> Variables:
+        return self.variables | self.average
 
 
 def in_backbone(name: str) -> bool:
@@ -97,35 +101,40 @@ def _fresh_variables(network: nn.Module, key: jax.Array) -> Variables:
 
 
 def _arrange(
-    variables: Variables, model: Mapping[str, Any], optimiser: optax.GradientTransformation
+    variables: Variables, config: Mapping[str, Any], optimiser: optax.GradientTransformation
 ) -> State:
+    model = config["model"]
     trained = {name: value for name, value in variables.items() if _is_trained(name, model)}
     fixed = {name: value for name, value in variables.items() if name not in trained}
-    return State(trained, fixed, optimiser.init(trained))
+    live = {n: v for n, v in fixed.items() if "batch_stats/" in n and not model["frozen_norms"]}
+    average = trained | live if config["train"]["average"] else {}
+    return State(trained, fixed, optimiser.init(trained), average)
 
 
 def abstract_state(
-    network: nn.Module, model: Mapping[str, Any], optimiser: optax.GradientTransformation
+    network: nn.Module, config: Mapping[str, Any], optimiser: optax.GradientTransformation
 ) -> State:
     """The state's shapes, with nothing computed or downloaded."""
     key = jax.random.key(0)
-    return jax.eval_shape(lambda: _arrange(_fresh_variables(network, key), model, optimiser))
+    return jax.eval_shape(lambda: _arrange(_fresh_variables(network, key), config, optimiser))
 
 
 def initial_state(
-    network: nn.Module, model: Mapping[str, Any], optimiser: optax.GradientTransformation, seed: int
+    network: nn.Module,
+    config: Mapping[str, Any],
+    optimiser: optax.GradientTransformation,
+    transfer: Callable[[Variables], Variables] | None = None,
 ) -> State:
+    """Random variables, then the backbone's weights or all that `transfer` makes of them."""
     # This generator is one XLA operation; the default takes many seconds to compile for a network.
-    key = jax.random.key(seed, impl="unsafe_rbg")
-    imported: dict[str, np.ndarray] = {}
-    if model["weights"] != "none":
+    key, model = jax.random.key(config["seed"], impl="unsafe_rbg"), config["model"]
+    variables = jax.device_get(jax.jit(lambda key: _fresh_variables(network, key))(key))
+    if transfer:
+        variables = transfer(variables)
+    elif model["weights"] != "none":
         architecture = BACKBONES[model["backbone"]]
-        path = find_weights(architecture, model["weights"])
-        shapes = jax.eval_shape(lambda: _fresh_variables(network, key))
-        wanted = {name: shape for name, shape in shapes.items() if in_backbone(name)}
-        imported = import_weights(path, architecture, wanted)
-
-    def build(key: jax.Array, imported: Variables) -> State:
-        return _arrange(_fresh_variables(network, key) | imported, model, optimiser)
-
-    return jax.device_get(jax.jit(build)(key, imported))
+        wanted = {name: value for name, value in variables.items() if in_backbone(name)}
+        variables |= import_weights(
+            find_weights(architecture, model["weights"]), architecture, wanted
+        )
+    return jax.device_get(jax.jit(lambda given: _arrange(given, config, optimiser))(variables))

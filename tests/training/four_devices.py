@@ -1,6 +1,5 @@
 """Prints how far one step's update on four devices lies from that on one, relative to its size."""
 
-import jax
 import numpy as np
 
 from rotdet import geometry, load_config
@@ -8,7 +7,7 @@ from rotdet.data.padding import stack_examples
 from rotdet.data.synthetic import make_scene
 from rotdet.detectors.assembly import build_detector, fill_model_settings
 from rotdet.training.state import initial_state, make_optimiser
-from rotdet.training.step import make_step, replicate, shard
+from rotdet.training.step import Controls, make_step, replicate, shard
 
 config = load_config(
     "demo",
@@ -16,7 +15,7 @@ config = load_config(
 ).to_dict()
 model = fill_model_settings(config["model"])
 network, optimiser = build_detector(model, config["loss"], 3), make_optimiser(config["train"])
-start = initial_state(network, model, optimiser, 0)
+start = initial_state(network, config | {"model": model}, optimiser)
 
 rng, examples = np.random.default_rng(0), []
 for index in range(8):
@@ -34,9 +33,8 @@ for index in range(8):
 updates = []
 for devices in (1, 4):
     batch = shard(stack_examples(examples, 8), devices)
-    state, _ = make_step(network, optimiser)(
-        replicate(jax.tree.map(np.copy, start), devices), batch, np.float32(1)
-    )
+    controls = Controls(np.float32(1), np.float32(1), np.zeros((devices, 1), np.float32))
+    state, *_ = make_step(network, optimiser)(replicate(start, devices), batch, controls)
     updates.append(
         {name: np.array(value) - start.variables[name] for name, value in state.variables.items()}
     )

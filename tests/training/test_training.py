@@ -8,18 +8,12 @@ import pytest
 
 import rotdet
 from rotdet import InputError, read_dataset
-from rotdet.data.synthetic import write_scenes
 from rotdet.training import loop, planning, schedule
 from rotdet.training.config import checked_settings
 from rotdet.workdir import Workdir
-from tests.support import ROOT, python
+from tests.support import ROOT, metrics, python
 
 SHORT = ["train.steps=6", "train.validations=1", "train.checkpoint_every=2", "train.log_every=1"]
-
-
-@pytest.fixture
-def scenes(tmp_path):
-    return write_scenes(tmp_path / "scenes", {"train": 10, "test": 2})
 
 
 def train(scenes, workdir, *settings):
@@ -28,13 +22,9 @@ def train(scenes, workdir, *settings):
     )
 
 
-def rows(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
-
-
 def interrupt_at(monkeypatch, step):
-    def tick(clock, real=schedule.Clock.tick):
-        real(clock)
+    def tick(clock, by_time, real=schedule.Clock.tick):
+        real(clock, by_time)
         if clock.step == step:
             monkeypatch.undo()
             raise KeyboardInterrupt
@@ -43,7 +33,7 @@ def interrupt_at(monkeypatch, step):
 
 
 def test_a_run_learns_and_fills_its_workdir(trained):
-    assert rows(trained)[-1]["validation"]["AP50"] > 0.8
+    assert metrics(trained)[-1]["validation"]["AP50"] > 0.8
     assert json.loads((trained / "config.json").read_text())["model"]["tower_depth"] == 2
     assert (trained / "loss.png").stat().st_size and (trained / "predictions.png").stat().st_size
 
@@ -66,7 +56,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(scenes, tmp_path, monkeyp
     assert "Resuming from step 2" in cli(*command)[2]
     whole, broken = (Workdir(tmp_path / name).read_weights() for name in ("whole", "broken"))
     np.testing.assert_equal(dict(broken.variables), dict(whole.variables))
-    assert [row["step"] for row in rows(tmp_path / "broken")] == [1, 2, 3, 4, 5, 6, 6]
+    assert [row["step"] for row in metrics(tmp_path / "broken")] == [1, 2, 3, 4, 5, 6, 6]
 
     before = (tmp_path / "broken/model.safetensors").read_bytes()
     assert "already finished" in cli(*command)[2]
@@ -109,7 +99,7 @@ def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, t
         tmp_path / "mine.py", [f"data.path={scenes}", *SHORT, "loss.weight=2"]
     )
     rotdet.train(config, tmp_path / "run")
-    assert rows(tmp_path / "run")[0]["box_loss"] == pytest.approx(14)
+    assert metrics(tmp_path / "run")[0]["box_loss"] == pytest.approx(14)
     (tmp_path / "mine.py").write_text(OWN_LOSS.replace("7 +", "8.0 +"))
     config.loss.function = rotdet.load_config(tmp_path / "mine.py").loss.function
     with pytest.raises(InputError, match=r"holds a different run \(loss\.function"):
@@ -139,7 +129,7 @@ def test_the_schedule_fits_the_minutes_left_after_starting_up(monkeypatch):
     progress = []
     while clock.done < 1:
         now[0] += 1
-        clock.tick()
+        clock.tick(clock.by_time())
         progress.append(clock.done)
     np.testing.assert_allclose(progress, np.arange(1, 31) / 30)
 

@@ -1,0 +1,95 @@
+"""Dynamic assignment: each object takes the cells that already predict it best.
+
+The rule is RTMDet's (arXiv:2212.07784), on exact IoU.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from rotdet import geometry, losses
+from rotdet.detectors.assignment import BACKGROUND, IGNORED
+from rotdet.detectors.stage import Batch, Stage, take_rows
+
+_MOST_CELLS = 13  # For one object.
+_OBJECTS_AT_ONCE = 8
+
+
+def _covers(boxes: Array, points: Array, least_side: Array) -> Bool[Array, "objects cells"]:
+    cx, cy, w, h, theta = jnp.unstack(boxes[:, None], axis=-1)
+    dx, dy, cos, sin = points[:, 0] - cx, points[:, 1] - cy, jnp.cos(theta), jnp.sin(theta)
+    along = 2 * jnp.abs(dx * cos + dy * sin) <= jnp.maximum(w, least_side)
+    return along & (2 * jnp.abs(dy * cos - dx * sin) <= jnp.maximum(h, least_side))
+
+
+def assign_dynamically(
+    predicted: Float[Array, "cells 5"],
+    logits: Float[Array, "cells classes"],
+    points: Float[Array, "cells 2"],
+    strides: Float[Array, " cells"],
+    objects: Batch,
+) -> Int[Array, " cells"]:
+    """Each cell's object, or BACKGROUND, or IGNORED, in one image.
+
+    An object takes as many cells as its best IoUs add up to, and at least one. A cell that two
+    want goes to the cheaper. Objects are visited a few at a time, which bounds the memory.
+    """
+    block = min(_OBJECTS_AT_ONCE, len(objects["boxes"]))
+    most = min(_MOST_CELLS, len(points))
+    least_side = 1.5 * strides.min()  # A box this wide holds a cell's centre, however it is turned.
+
+    def visit(number: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        best_cost, owner, excused = state
+        rows = jnp.minimum(number * block + jnp.arange(block), len(objects["boxes"]) - 1)
+        boxes, labels, present, ignore = (
+            objects[key][rows] for key in ("boxes", "labels", "present", "ignore")
+        )
+        inside = _covers(boxes, points, least_side) & present[:, None]
+        iou = geometry.iou(boxes[:, None], predicted) * inside
+        own = logits.T[labels]
+        distance = jnp.hypot(points[:, 0] - boxes[:, :1], points[:, 1] - boxes[:, 1:2]) / strides
+        cost = losses.quality_focal(own, iou) - losses.quality_focal(own, 0.0)
+        cost += 10 ** jnp.minimum(distance - 3, 6) - 3 * jnp.log(iou + 1e-7)
+        cost = jnp.where(inside & ~ignore[:, None], cost, jnp.inf)
+        wanted = jnp.maximum(1, jax.lax.top_k(iou, most)[0].sum(axis=1).astype(jnp.int32))
+        dearest = -jnp.take_along_axis(jax.lax.top_k(-cost, most)[0], wanted[:, None] - 1, axis=1)
+        cost = jnp.where(cost <= dearest, cost, jnp.inf)
+        cheapest = cost.min(axis=0)
+        winner = jnp.where(cost == cheapest, rows[:, None], -1).max(axis=0)
+        return (
+            jnp.minimum(cheapest, best_cost),
+            jnp.where(cheapest < best_cost, winner, owner),
+            excused | (inside & ignore[:, None]).any(axis=0),
+        )
+
+    cells = len(points)
+    start = jnp.full(cells, jnp.inf), jnp.full(cells, BACKGROUND), jnp.zeros(cells, bool)
+    count = jnp.max(objects["present"] * jnp.arange(1, len(objects["boxes"]) + 1), initial=0)
+    _, owner, excused = jax.lax.fori_loop(0, -(-count // block), visit, start)
+    return jnp.where(excused & (owner < 0), IGNORED, owner)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DynamicStage(Stage):
+    """Its scores are trained towards the IoU of their boxes, so they rank boxes by quality."""
+
+    strides: Float[Array, " anchors"]
+
+    def _boxes(self) -> Float[Array, "batch anchors 5"]:
+        shapes = self.regression.decode(jax.lax.stop_gradient(self.outputs), self.anchors)
+        return geometry.from_points(shapes) if self.regression.quads else shapes
+
+    def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
+        objects = {key: batch[key] for key in ("boxes", "labels", "present", "ignore")}
+        logits, points = jax.lax.stop_gradient(self.logits), self.anchors[0, :, :2]
+        rule = jax.vmap(assign_dynamically, (0, 0, None, None, 0))
+        return rule(self._boxes(), logits, points, self.strides, objects)
+
+    def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
+        rows = jnp.maximum(match, 0)
+        quality = geometry.iou(take_rows(batch["boxes"], rows), self._boxes()) * (match >= 0)
+        wanted = jax.nn.one_hot(take_rows(batch["labels"], rows), self.logits.shape[-1])
+        values = losses.quality_focal(self.logits, wanted * quality[..., None])
+        return jnp.sum(values * (match != IGNORED)[..., None]), jnp.sum(match >= 0)

@@ -1,0 +1,68 @@
+"""Pods, as CPU processes on loopback."""
+
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+from rotdet.data.synthetic import write_scenes
+from rotdet.workdir import Workdir
+from tests.support import finish, launch, metrics, wait_for_step
+
+
+def pod(data, workdir, *settings, second=()):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"]
+    return [
+        launch(
+            data, workdir, *own, flags=[*flags, f"--host-index={index}"], JAX_NUM_CPU_DEVICES="2"
+        )
+        for index, own in enumerate([settings, (*settings, *second)])
+    ]
+
+
+def test_two_hosts_with_two_devices_train_and_score_as_one_host_does(trained, tmp_path):
+    scenes = write_scenes(tmp_path / "scenes", {"train": 20, "val": 5})
+    # From a trained model, so that there are scores to compare; by SGD, which keeps rounding small.
+    network = ["model.stages=4", "model.max_level=4", "model.width=32", "model.tower_depth=2"]
+    settings = [*network, "model.anchor_scales=3", f"train.init={trained}", "train.optimiser=sgd"]
+    settings += ["train.steps=6", "train.log_every=1", "train.batch_size=8"]
+    leader, other = map(finish, pod(scenes, tmp_path / "two", *settings))
+    assert "4 cpu on 2 hosts" in leader and "validation" in leader and "validation" not in other
+    finish(launch(scenes, tmp_path / "one", *settings))
+    (*one, one_scored), (*two, two_scored) = metrics(tmp_path / "one"), metrics(tmp_path / "two")
+    for key in ("class_loss", "box_loss", "gradient_norm"):
+        np.testing.assert_allclose([row[key] for row in two], [row[key] for row in one], rtol=2e-3)
+    assert len(two) == 6 and one_scored["validation"]["AP50"] > 0.5
+    assert two_scored["validation"] == pytest.approx(one_scored["validation"], abs=1e-3)
+
+
+def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_path):
+    workdir, settings = tmp_path / "run", ["train.steps=150", "train.checkpoint_every=25"]
+    hosts = pod(scenes, workdir, *settings)
+    wait_for_step(hosts[0], workdir, 5)
+    hosts[1].send_signal(signal.SIGTERM)
+    said, _ = (finish(host, 143) for host in hosts)
+    saved = metrics(workdir)[-1]["step"]
+    assert f"Saved at step {saved}." in said
+
+    hosts = pod(scenes, workdir, *settings)
+    wait_for_step(hosts[0], workdir, saved + 40)
+    hosts[1].kill()
+    finish(hosts[1], -signal.SIGKILL)
+    said = finish(hosts[0], 3)
+    assert f"Resuming from step {saved}." in said and "lost contact with another host" in said
+
+    assert "Resuming from step" in finish(launch(scenes, workdir, *settings))
+    assert Workdir(workdir).read_weights().step == 150
+
+
+def test_hosts_that_were_given_different_settings_say_so(scenes, tmp_path):
+    for host in pod(scenes, tmp_path / "run", second=["seed=1"]):
+        assert "Host 1 has other settings than host 0" in finish(host, 2)
+
+
+def test_incomplete_cluster_flags_are_refused(scenes, tmp_path):
+    said = finish(launch(scenes, tmp_path / "run", flags=["--hosts=2"]), 2)
+    assert "Give all of --coordinator" in said
