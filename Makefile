@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test lint docs notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/rotdet demo
@@ -14,6 +14,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/mkdocs build --strict --quiet
 
 notebooks: $(VENV)/installed
 	for notebook in notebooks/*.ipynb; do \

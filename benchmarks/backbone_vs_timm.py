@@ -15,8 +15,8 @@ import numpy as np
 from common import run
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from rotdet.models.backbones import BACKBONES
 from rotdet.models.pretrained import find_weights, import_weights
-from rotdet.models.resnet import BACKBONES, ResNet
 
 TIMM_PROGRAM = """
 import sys, numpy as np, timm, torch
@@ -41,16 +41,16 @@ with torch.no_grad():
 
 
 def largest_difference(name: str, peer_python: str, random: bool, folder: Path) -> float:
-    architecture = BACKBONES[name]
+    backbone = BACKBONES[name]
     images = np.random.default_rng(0).integers(256, size=(2, 131, 160, 3), dtype=np.uint8)
     np.save(folder / "images.npy", images)
-    weights = folder / "w.safetensors" if random else find_weights(architecture, "imagenet")
+    weights = folder / "w.safetensors" if random else find_weights(backbone.hub_name, "imagenet")
     run(peer_python, "-c", TIMM_PROGRAM, name, weights, folder, random)
 
-    network = ResNet(architecture)
+    network = backbone.make()
     shapes = jax.eval_shape(network.init, jax.random.key(0), images)
     wanted = flatten_dict({kind: {"backbone": tree} for kind, tree in shapes.items()}, sep="/")
-    nested = unflatten_dict(import_weights(weights, architecture, wanted), sep="/")
+    nested = unflatten_dict(import_weights(weights, wanted), sep="/")
     ours = jax.jit(network.apply)({kind: tree["backbone"] for kind, tree in nested.items()}, images)
     theirs = np.load(folder / "features.npz").values()
     return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours, theirs, strict=True))

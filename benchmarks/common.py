@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,3 +32,13 @@ def run(*command: object) -> Finished:
 
 def evaluate(*arguments: object) -> dict[str, Any]:
     return json.loads(run(ROTDET, "evaluate", "--json", *arguments).output)
+
+
+def best_time(work: Callable[[], Any], seconds: float = 1.0) -> tuple[float, Any]:
+    """The least time of at least two calls, and of as many as fit in `seconds`; and the result."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times[1:]) < seconds:
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result

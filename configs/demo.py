@@ -6,7 +6,8 @@ from rotdet import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("default")
+    config = load_config("retinanet")
+    config.loss.update(box_code="vectors", square_weight=1.0)
     config.data.crop_size = 96
     config.model.backbone = "tiny"
     config.model.width = 32

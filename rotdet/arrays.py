@@ -37,3 +37,11 @@ def stop_gradient(array: Array) -> Array:
     import jax
 
     return jax.lax.stop_gradient(array)
+
+
+def computed_once(array: Array) -> Array:
+    """The same finite values, which XLA will now store rather than compute again for each use.
+
+    On a CPU it drops optimisation barriers and repeats sines, but it never repeats a division.
+    """
+    return array if namespace(array) is np else array / stop_gradient(1 + 0 * array)

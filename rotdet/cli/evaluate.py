@@ -2,15 +2,22 @@
 
 import json
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from rotdet.cli.tables import print_table
 from rotdet.console import say
+from rotdet.data.pixels import Levels
 from rotdet.data.reading import read_dataset
 from rotdet.data.summary import say_problems
 from rotdet.errors import InputError
+from rotdet.evaluation.curves import best_cut_off
+from rotdet.evaluation.mistakes import worst_mistakes
 from rotdet.evaluation.protocols import PROTOCOLS, Report
 from rotdet.evaluation.result_files import score_result_files
+from rotdet.files import output_files
+
+_DRAWN = 24
 
 
 def print_report(report: Report, split: str) -> None:
@@ -27,6 +34,20 @@ def print_report(report: Report, split: str) -> None:
         say(f"Note: left out of the mean for having no objects here: {', '.join(report.unscored)}.")
 
 
+def _draw_mistakes(report: Report, cut_off: float, levels: Levels, folder: Path) -> None:
+    from rotdet.analysis.drawing import contact_sheet, draw_mistake
+
+    names = "misses.jpg", "false_alarms.jpg"
+    with output_files(folder, names):
+        for name, mistakes in zip(names, worst_mistakes(report, cut_off, _DRAWN), strict=True):
+            (folder / name).unlink(missing_ok=True)
+            if pictures := [draw_mistake(m, levels) for m in mistakes if m.sample.image]:
+                contact_sheet(pictures).save(folder / name, quality=90)
+            where = f"are drawn in {folder / name}" if pictures else "were there to draw"
+            kind = name.removesuffix(".jpg").replace("_", " ")
+            say(f"At a cut-off of {cut_off:.3g}, {len(pictures) or 'no'} {kind} {where}.")
+
+
 def run(arguments: Namespace) -> None:
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: give --plot a .png, .svg or .pdf file.")
@@ -39,13 +60,19 @@ def run(arguments: Namespace) -> None:
         from rotdet.inference.scoring import score_model
 
         options |= {"scales": arguments.scales, "flip": arguments.flip, "bands": arguments.bands}
-        report = score_model(Detector.load(arguments.model), dataset, split, **options)
+        detector = Detector.load(arguments.model)
+        report = score_model(detector, dataset, split, **options)
+        cut_off, levels = detector.min_score, detector.run.levels
     else:
         report = score_result_files(arguments.detections, dataset, split, **options)
+        cut_off, levels = best_cut_off(report.pooled) or 0.0, Levels()
     if arguments.json:
         print(json.dumps({**report.as_json(), "split": split}))
     else:
         print_report(report, split)
+    if arguments.draw:
+        cut_off = cut_off if arguments.min_score is None else arguments.min_score
+        _draw_mistakes(report, cut_off, levels.with_bands(arguments.bands), arguments.draw)
     if arguments.plot:
         from rotdet.analysis.reports import plot_precision_recall
 

@@ -47,10 +47,14 @@ def _add_views(command: argparse.ArgumentParser) -> None:
 
 
 def add_cluster_flags(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("clusters other than Cloud TPU, Slurm and Open MPI")
+    group = command.add_argument_group(
+        "several hosts", "Cloud TPU, Slurm and Open MPI need none of these."
+    )
     group.add_argument("--coordinator", metavar="HOST:PORT", help="the first host, and a free port")
     group.add_argument("--hosts", type=int, metavar="N", help="how many processes train together")
     group.add_argument("--host-index", type=int, metavar="I", help="which this is, from 0")
+    about = "the silence after which a host counts as lost (60)"
+    group.add_argument("--host-timeout", type=int, default=60, metavar="SECONDS", help=about)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -118,6 +122,8 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--plot", type=Path, metavar="FILE.png", help="plot precision against recall"
     )
+    about = "draw the worst misses and false alarms"
+    evaluate.add_argument("--draw", type=Path, metavar="DIR", help=about)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     _add_format(evaluate)
     _add_views(evaluate)
@@ -140,6 +146,17 @@ def build_parser() -> argparse.ArgumentParser:
     merge.add_argument("detections", type=Path, metavar="TILE_DETECTIONS")
     merge.add_argument("--out", type=Path, required=True, metavar="DIR")
     merge.add_argument("--iou", type=_fraction, default=0.1, help="the NMS threshold (0.1)")
+
+    export = add(
+        "export", "write a model for other runtimes", "--model runs/a --format onnx --out a.onnx"
+    )
+    export.add_argument("--model", required=True, metavar="DIR", help=_MODEL_HELP)
+    export.add_argument("--format", required=True, choices=("onnx", "stablehlo"))
+    export.add_argument("--out", type=Path, required=True, metavar="FILE")
+    about = "of the square input; by default that of a fitted image, or of a tile"
+    export.add_argument("--side", type=int, metavar="PIXELS", help=about)
+    about = "by default the cut-off chosen on validation data"
+    export.add_argument("--min-score", type=_fraction, metavar="S", help=about)
     return parser
 
 

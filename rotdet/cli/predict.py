@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from rotdet.analysis.drawing import draw_detections
 from rotdet.inference.detector import Detector
 from rotdet.inference.prediction import predict_files
 
@@ -13,7 +14,7 @@ def run(arguments: Namespace) -> int:
         arguments.out,
         kind=arguments.format,
         min_score=arguments.min_score,
-        draw=arguments.draw,
+        draw=draw_detections if arguments.draw else None,
         scales=arguments.scales,
         flip=arguments.flip,
         bands=arguments.bands,

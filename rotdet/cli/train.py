@@ -16,7 +16,8 @@ def train_with(config: ConfigDict, arguments: Namespace) -> None:
     from rotdet.training import hosts  # Slow to import, so a mistyped key is refused first.
     from rotdet.training.run import train
 
-    with hosts.joined(arguments.coordinator, arguments.hosts, arguments.host_index):
+    cluster = arguments.coordinator, arguments.hosts, arguments.host_index, arguments.host_timeout
+    with hosts.joined(*cluster):
         train(config, arguments.workdir, started=arguments.started)
 
 

@@ -32,6 +32,9 @@ class Sizing:
             return self.scale
         return self.image_size / max(longest, self.fit_range[0])
 
+    def scaled_area(self, size: tuple[int, int]) -> float:
+        return size[0] * size[1] * self.scale_for(size) ** 2
+
 
 def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: float) -> Sizing:
     """Mode "fit" resizes whole images, "tile" cuts them up at `scale`, and "auto" picks one.
@@ -54,14 +57,9 @@ def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: 
     else:
         low, high = np.clip([longest.min(), longest.max()], usual / 4, usual * 4)
         sizing = Sizing(image_size, image_size / usual, (int(low), int(high)), 0)
-    large = np.quantile(object_diagonals(samples, sizing), 0.99)
+    scales = np.array([sizing.scale_for(sample.size or (1, 1)) for sample in samples])
+    large = np.quantile(np.hypot(boxes[:, 2], boxes[:, 3]) * scales[owner], 0.99)
     return dataclasses.replace(sizing, object_size=float(large))
-
-
-def object_diagonals(samples: Sequence[Sample], sizing: Sizing) -> Float[np.ndarray, " objects"]:
-    """The diagonal of each object that is not ignored, after scaling."""
-    scaled = [s.corners[~s.ignore] * sizing.scale_for(s.size or (1, 1)) for s in samples]
-    return np.hypot(*geometry.from_points(np.concatenate(scaled))[:, 2:4].T)
 
 
 class Tile(NamedTuple):

@@ -13,9 +13,10 @@ from rotdet.detectors.regression import Regression, make_regression
 from rotdet.detectors.retinanet import RetinaNet
 from rotdet.detectors.rsdet2 import RSDet2
 from rotdet.errors import InputError, unknown
+from rotdet.losses.common import choose
+from rotdet.models.backbones import BACKBONES
 from rotdet.models.fpn import FPN, DeepFPN
 from rotdet.models.heads import Towers
-from rotdet.models.resnet import BACKBONES, ResNet
 
 DETECTORS = {"retinanet": RetinaNet, "r3det": R3Det, "rsdet2": RSDet2, "anchor_free": AnchorFree}
 _OWN_SETTINGS = ("refinements", "sample_corners", "proposals", "rois", "roi_samples")
@@ -48,19 +49,45 @@ _PAPERS_PROPOSER = {
 }
 _LIGHT_PROPOSER = {"anchor_size": 4.0, "rois": 32, "roi_samples": 1}
 
+_ANCHOR_FREE_HEAD = {
+    "tower_depth": 2,
+    "tower_norm": True,
+    "anchor_size": 4.0,
+    "anchor_scales": 1,
+    "anchor_ratios": (1,),
+}
+SIZES: dict[str, dict[str, Any]] = {
+    "nano": {"backbone": "n24", "stages": 3, "width": 48},
+    "small": {"backbone": "resnet18", "stages": 3, "width": 48},
+    "medium": {"backbone": "resnet34", "stages": 4, "width": 128},
+    "large": {"backbone": "resnet50", "stages": 4, "width": 192},
+}
+
+
+def _filled(model: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: chosen.get(key) if value is None else value for key, value in model.items()}
+
 
 def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
-    """`model` with each unset value chosen to suit its backbone."""
+    """`model` with each unset value chosen to suit its backbone, and that to suit the device."""
     if model["name"] not in DETECTORS:
         raise unknown("model.name", model["name"], DETECTORS)
+    if model["size"] and model["backbone"]:
+        raise InputError("model.size and model.backbone are both set. Keep one of them.")
+    if model["backbone"] is None:
+        size = model["size"] or ("small" if jax.default_backend() == "cpu" else "large")
+        model = _filled(model, choose("model.size", size, SIZES)) | {"size": None}
     if model["backbone"] not in BACKBONES:
         raise unknown("model.backbone", model["backbone"], BACKBONES)
-    architecture = BACKBONES[model["backbone"]]
-    weights = model["weights"] or ("imagenet" if architecture.hub_name else "none")
-    if weights == "imagenet" and not architecture.hub_name:
+    backbone = BACKBONES[model["backbone"]]
+    weights = model["weights"] or ("imagenet" if backbone.hub_name else "none")
+    if weights == "imagenet" and not backbone.hub_name:
         raise InputError(f"{model['backbone']} has no ImageNet weights. Set model.weights=none.")
     chosen = {
-        **(_PAPERS_HEAD if architecture.bottleneck else _LIGHT_HEAD),
+        **(_PAPERS_HEAD if backbone.heavy else _LIGHT_HEAD),
+        "stages": 4,
+        "min_level": 3,
+        "anchor_scales": 3,
         "weights": weights,
         "frozen_norms": weights != "none",
         "frozen_stages": 2 if weights != "none" else 0,
@@ -68,10 +95,15 @@ def fill_model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
     if model["name"] == "rsdet2":
         if model["anchor_angles"]:
             raise InputError("rsdet2's proposals are upright. Leave model.anchor_angles empty.")
-        chosen |= _PAPERS_PROPOSER if architecture.bottleneck else _LIGHT_PROPOSER
+        chosen |= _PAPERS_PROPOSER if backbone.heavy else _LIGHT_PROPOSER
+    if model["name"] == "anchor_free":
+        chosen |= _ANCHOR_FREE_HEAD
     if model["anchor_angles"]:
         chosen["anchor_ratios"] = (1, 1 / 3, 3)
-    return {key: chosen.get(key) if value is None else value for key, value in model.items()}
+    model = _filled(model, chosen)
+    if model["min_level"] > min(model["max_level"], model["stages"] + 1):
+        raise InputError("model.min_level must be at most model.max_level, and model.stages + 1.")
+    return model
 
 
 def build_regression(loss: Mapping[str, Any]) -> Regression:
@@ -94,8 +126,8 @@ def build_detector(model: Mapping[str, Any], loss: Mapping[str, Any], classes: i
         )
         own["first_regression"] = first or regression
     return detector(
-        backbone=ResNet(
-            BACKBONES[model["backbone"]], model["frozen_norms"], dtype, model["stages"]
+        backbone=BACKBONES[model["backbone"]].make(
+            frozen_norms=model["frozen_norms"], dtype=dtype, stages=model["stages"]
         ),
         neck=(DeepFPN if detector is AnchorFree else FPN)(
             model["width"], tuple(range(model["min_level"], model["max_level"] + 1))

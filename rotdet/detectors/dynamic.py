@@ -15,6 +15,7 @@ from rotdet.detectors.stage import Batch, Stage, take_rows
 
 _MOST_CELLS = 13  # For one object.
 _OBJECTS_AT_ONCE = 8
+_CLASS_WEIGHT = 5.5  # Lets each box loss keep the weight that it has beside the focal loss.
 
 
 def _covers(boxes: Array, points: Array, least_side: Array) -> Bool[Array, "objects cells"]:
@@ -92,4 +93,4 @@ class DynamicStage(Stage):
         quality = geometry.iou(take_rows(batch["boxes"], rows), self._boxes()) * (match >= 0)
         wanted = jax.nn.one_hot(take_rows(batch["labels"], rows), self.logits.shape[-1])
         values = losses.quality_focal(self.logits, wanted * quality[..., None])
-        return jnp.sum(values * (match != IGNORED)[..., None]), jnp.sum(match >= 0)
+        return _CLASS_WEIGHT * jnp.sum(values * (match != IGNORED)[..., None]), jnp.sum(match >= 0)

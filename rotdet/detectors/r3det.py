@@ -13,7 +13,6 @@ from rotdet.detectors.stage import Batch, Stage, take_rows
 from rotdet.models.fpn import FPN
 from rotdet.models.heads import DenseHead, Towers
 from rotdet.models.refinement import FeatureRefinement
-from rotdet.models.resnet import ResNet
 
 
 def _best_boxes(stage: Stage, cells: int) -> Float[Array, "batch cells 5"]:
@@ -24,11 +23,11 @@ def _best_boxes(stage: Stage, cells: int) -> Float[Array, "batch cells 5"]:
     shapes = stage.regression.decode(outputs, take_rows(stage.anchors, best))
     boxes = geometry.from_points(shapes) if stage.regression.quads else shapes
     # Offsets are divided by an anchor's sides, so those must not vanish.
-    return boxes.at[..., 2:4].max(1.0)
+    return jnp.maximum(boxes, jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
 
 
 class R3Det(nn.Module):
-    backbone: ResNet
+    backbone: nn.Module
     neck: FPN
     towers: Towers
     anchors: Anchors

@@ -197,8 +197,8 @@ def make_regression(
     """The regression for a loss's name, or for any function of (prediction, target) boxes.
 
     `square_weight` adds `losses.square_angle` to the Gaussian losses, which need it, and
-    `iou_weight` adds `losses.iou`. `box_code` applies to those, to "iou" and to functions; the
-    other losses define their own code.
+    `iou_weight` adds `losses.iou`. `box_code` applies to every loss on boxes that ignores the
+    angle convention; the others define their own code.
     """
     if callable(loss):
         maker = functools.partial(on_boxes, _per_box(loss), 1.0)
@@ -212,7 +212,8 @@ def make_regression(
         name = getattr(loss, "__name__", loss)
         raise InputError(f"loss.{option} does not apply to {name}, which takes {takes}.")
     code = choose("loss.box_code", box_code, BOX_CODES)
-    takes_any_code = callable(loss) or loss in (*_BLIND_TO_SQUARES, "iou")
+    # A loss with a convention is defined on that convention's deltas.
+    takes_any_code = maker.func is on_boxes and len(maker.args) == 2 and not maker.keywords
     if loss in _BLIND_TO_SQUARES and (square_weight or iou_weight):
         gaussian = _with_anchor(maker.args[0], options)
 

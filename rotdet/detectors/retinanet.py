@@ -10,7 +10,6 @@ from rotdet.detectors.regression import Regression
 from rotdet.detectors.stage import Batch, Stage
 from rotdet.models.fpn import FPN
 from rotdet.models.heads import DenseHead, Towers
-from rotdet.models.resnet import ResNet
 
 
 def anchor_stage(
@@ -27,7 +26,7 @@ def anchor_stage(
 
 
 class RetinaNet(nn.Module):
-    backbone: ResNet
+    backbone: nn.Module
     neck: FPN
     towers: Towers
     anchors: Anchors

@@ -18,7 +18,6 @@ from rotdet.detectors.sampled import SampledStage, sample_anchors
 from rotdet.detectors.stage import Batch, Stage, take_rows
 from rotdet.models.fpn import FPN
 from rotdet.models.heads import RoiHead, Tower, Towers
-from rotdet.models.resnet import ResNet
 from rotdet.models.sampling import roi_align
 
 _PROPOSAL_NMS = 0.7
@@ -52,7 +51,7 @@ def _sample(
 
 
 class RSDet2(nn.Module):
-    backbone: ResNet
+    backbone: nn.Module
     neck: FPN
     towers: Towers
     anchors: Anchors
@@ -95,5 +94,6 @@ class RSDet2(nn.Module):
         head = RoiHead(self.classes + 1, self.regression.size, name="head")
         logits, outputs = head(pool(maps[: len(levels)], rois))
         if matches is None:
-            logits = logits.at[..., -1].add(jnp.where(rois[..., 0] == _NOWHERE[0], 1e4, 0))
+            background = jnp.arange(self.classes + 1) == self.classes
+            logits += jnp.where((rois[..., :1] == _NOWHERE[0]) & background, 1e4, 0)
         return SampledStage(logits, outputs, rois, self.regression, True, assigned=matches)

@@ -47,6 +47,8 @@ class Report:
     unscored: list[str]  # Classes with no target, which are left out of the mean.
     curves: dict[str, dict[str, Curve]]  # By class, then threshold.
     pooled: Curve  # All classes together, at IoU 0.5.
+    samples: Sequence[Sample] = dataclasses.field(repr=False)
+    detections: Sequence[Detections] = dataclasses.field(repr=False)
 
     def as_json(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"protocol": self.protocol, "scores": self.scores}
@@ -97,4 +99,5 @@ def score(
     else:
         overall = {key: float(np.mean([row[key] for row in figures.values()])) for key in pooled}
     unscored = [name for name in classes if name not in figures]
-    return Report(protocol, _with_mean(overall), figures, unscored, by_class, pooled["50"])
+    scores = _with_mean(overall)
+    return Report(protocol, scores, figures, unscored, by_class, pooled["50"], samples, detections)

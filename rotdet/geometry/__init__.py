@@ -7,7 +7,8 @@ NumPy arrays and lists give NumPy arrays, and float64 stays float64.
 
 from rotdet.geometry.boxes import bounds, to_corners, to_gaussian, to_le90, wrap_angle
 from rotdet.geometry.conventions import CONVENTIONS, from_convention, to_convention
-from rotdet.geometry.overlap import intersection, iou, pairwise_iou
+from rotdet.geometry.overlap import intersection, iou
+from rotdet.geometry.pairwise import pairwise_iou
 from rotdet.geometry.polygons import from_points, order_corners, signed_area
 from rotdet.geometry.quad_overlap import quad_intersection, quad_iou
 from rotdet.geometry.scene_suppression import scene_nms

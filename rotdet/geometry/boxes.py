@@ -5,8 +5,10 @@ import math
 from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats, columns
+from rotdet.geometry.dispatch import on_host
 
 
+@on_host
 def wrap_angle(
     theta: Float[Array, "*batch"], start: float = -math.pi / 2, period: float = math.pi
 ) -> Float[Array, "*batch"]:
@@ -18,6 +20,7 @@ def wrap_angle(
     return xp.where(wrapped < start, start, wrapped)
 
 
+@on_host
 def to_le90(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 5"]:
     """The same rectangles with w >= h and theta in [-pi/2, pi/2)."""
     xp, boxes = as_floats(boxes)
@@ -27,6 +30,7 @@ def to_le90(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 5"]:
     return xp.stack([cx, cy, xp.where(swap, h, w), xp.where(swap, w, h), theta], axis=-1)
 
 
+@on_host
 def to_corners(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 4 2"]:
     """Corners, clockwise on screen, starting from the top left of the unrotated box."""
     xp, boxes = as_floats(boxes)
@@ -37,6 +41,7 @@ def to_corners(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 4 2"]:
     return xp.stack([cx + (along * cos - across * sin), cy + (along * sin + across * cos)], -1)
 
 
+@on_host
 def bounds(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch 4"]:
     """The upright box `(left, top, right, bottom)` around each set of points."""
     xp, points = as_floats(points)
@@ -45,6 +50,7 @@ def bounds(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch 4"]:
     return xp.concatenate([points.min(0), points.max(0)], axis=-1)
 
 
+@on_host
 def to_gaussian(
     boxes: Float[Array, "*batch 5"],
 ) -> tuple[Float[Array, "*batch 2"], Float[Array, "*batch 2 2"]]:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from rotdet.arrays import Array, as_floats, columns
 from rotdet.errors import unknown
 from rotdet.geometry.boxes import to_le90, wrap_angle
+from rotdet.geometry.dispatch import on_host
 
 
 class Convention(NamedTuple):
@@ -41,6 +42,7 @@ def _lookup(name: str) -> Convention:
     return CONVENTIONS[name]
 
 
+@on_host
 def to_convention(boxes: Float[Array, "*batch 5"], name: str) -> Float[Array, "*batch 5"]:
     """The same rectangles as the convention or library `name` writes them."""
     convention = _lookup(name)
@@ -56,6 +58,7 @@ def to_convention(boxes: Float[Array, "*batch 5"], name: str) -> Float[Array, "*
     return xp.stack([cx, cy, w, h, angle * convention.per_radian], axis=-1)
 
 
+@on_host
 def from_convention(boxes: Float[Array, "*batch 5"], name: str) -> Float[Array, "*batch 5"]:
     """le90 boxes from those of `name`. Angles outside its usual range are accepted."""
     xp, boxes = as_floats(boxes)

@@ -5,10 +5,12 @@ from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats, columns
 from rotdet.geometry.boxes import to_le90
+from rotdet.geometry.dispatch import on_host
 
 _CHUNK = 2048  # NumPy has no fusion, so its temporaries are kept small instead.
 
 
+@on_host
 def signed_area(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch"]:
     """Area of a simple polygon: positive if it runs clockwise on screen."""
     xp, points = as_floats(points)
@@ -16,6 +18,7 @@ def signed_area(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch
     return xp.sum(x[..., :-1] * y[..., 1:] - x[..., 1:] * y[..., :-1], axis=-1) / 2
 
 
+@on_host
 def order_corners(quads: Float[Array, "*batch 4 2"]) -> Float[Array, "*batch 4 2"]:
     """The same corners, untangled and clockwise on screen. The first stays first."""
     xp, quads = as_floats(quads)
@@ -34,6 +37,7 @@ def order_corners(quads: Float[Array, "*batch 4 2"]) -> Float[Array, "*batch 4 2
     return xp.where(backwards, quads[..., [0, 3, 2, 1], :], quads)
 
 
+@on_host
 def from_points(points: Float[Array, "*batch points 2"]) -> Float[Array, "*batch 5"]:
     """The le90 box of least area around each set of points, in any order.
 

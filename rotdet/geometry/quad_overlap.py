@@ -10,6 +10,7 @@ from typing import Any
 from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats
+from rotdet.geometry.dispatch import on_host
 from rotdet.geometry.overlap import divide_or_zero
 from rotdet.geometry.polygons import order_corners, signed_area
 
@@ -44,12 +45,14 @@ def _ordered_intersection(xp: Any, a: Array, b: Array) -> Array:
     return xp.where(total > 32 * xp.finfo(a.dtype).eps * smaller, xp.minimum(total, smaller), 0)
 
 
+@on_host
 def quad_intersection(a: Float[Array, "*#batch 4 2"], b: Float[Array, "*#batch 4 2"]) -> Array:
     """The area that two quadrilaterals share, whatever the order of their corners."""
     xp, a, b = as_floats(a, b)
     return _ordered_intersection(xp, order_corners(a), order_corners(b))
 
 
+@on_host
 def quad_iou(
     a: Float[Array, "*#batch 4 2"], b: Float[Array, "*#batch 4 2"]
 ) -> Float[Array, "*batch"]:

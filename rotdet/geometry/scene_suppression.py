@@ -1,14 +1,31 @@
 """Greedy non-maximum suppression on the host, for any number of boxes."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from rotdet.arrays import Array
-from rotdet.geometry.boxes import bounds, to_corners
+from rotdet.geometry.boxes import bounds
 from rotdet.geometry.neighbours import measure_pairs, touching_pairs
-from rotdet.geometry.suppression import overlap_function
+from rotdet.geometry.overlap import frames, iou_of_frames
+from rotdet.geometry.pairwise import reach
+from rotdet.geometry.quad_overlap import quad_iou
 
 _FIRST_BLOCK = 256
+
+
+def check_shapes(shapes: Array, scores: Array) -> int:
+    """Their number."""
+    if len(shapes) and shapes.shape[1:] not in ((5,), (4, 2)):
+        raise ValueError(f"Expected boxes (n, 5) or corners (n, 4, 2), got {shapes.shape}.")
+    if scores.shape != (len(shapes),):
+        raise ValueError(f"Expected {len(shapes)} scores, one per box, got shape {scores.shape}.")
+    return len(shapes)
+
+
+def _iou_of_rows(a: Array, b: Array) -> Array:
+    return iou_of_frames(a.T, b.T)
 
 
 def scene_nms(
@@ -19,14 +36,17 @@ def scene_nms(
 ) -> Bool[Array, " n"]:
     """The mask of `nms`, computed in float64 from neighbouring pairs only."""
     shapes, scores = np.asarray(boxes, np.float64), np.asarray(scores, np.float64)
-    if scores.shape != (len(shapes),):
-        raise ValueError(f"Expected {len(shapes)} scores, one per box, got shape {scores.shape}.")
-    keep = np.ones(len(shapes), bool)
+    keep = np.ones(check_shapes(shapes, scores), bool)
     if len(shapes) == 0:
         return keep
-    overlap = overlap_function(shapes)
     groups = np.zeros(len(shapes)) if labels is None else np.unique(labels, return_inverse=True)[1]
-    extent = bounds(shapes if shapes.ndim == 3 else to_corners(shapes))
+    overlap: Callable[[Array, Array], Array]
+    if shapes.ndim == 3:
+        overlap, extent = quad_iou, bounds(shapes)
+    else:
+        stack = np.array(frames(shapes))
+        overlap, shapes, half = _iou_of_rows, stack.T.copy(), reach(stack)
+        extent = np.vstack([stack[:2] - half, stack[:2] + half]).T.copy()
 
     def suppressing_pairs(better: np.ndarray, worse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         i, j = touching_pairs(extent[better], extent[worse], groups[better], groups[worse])

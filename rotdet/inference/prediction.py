@@ -1,13 +1,15 @@
 """Runs a detector over files and folders, and writes what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from PIL.Image import Image
+
 from rotdet import console
-from rotdet.analysis.drawing import draw_detections
 from rotdet.data.discovery import walk
 from rotdet.data.images import IMAGE_SUFFIXES, check_complete, upright_size
+from rotdet.data.pixels import Levels
 from rotdet.data.records import Detections, unique_names
 from rotdet.data.writing import Predicted, file_names, write_detections
 from rotdet.errors import InputError
@@ -45,7 +47,7 @@ def predict_files(
     *,
     kind: str = "json",
     min_score: float | None = None,
-    draw: bool = False,
+    draw: Callable[[Path, Detections, Levels], Image] | None = None,
     bands: Sequence[int] = (),
     **options: Any,
 ) -> Outcome:
@@ -67,7 +69,7 @@ def predict_files(
     named = zip(unique_names(paths), paths, strict=True)
     images = [Predicted(name, nothing, path, sizes[path]) for name, path in named if path in sizes]
     readable = list(sizes)
-    pictures = [f"{escape_name(image.name)}.jpg" for image in images] * draw
+    pictures = [f"{escape_name(image.name)}.jpg" for image in images] * bool(draw)
     levels = detector.run.levels.with_bands(bands)
     with output_files(out, file_names(images, detector.classes, kind) + pictures):
         with console.counting("Detecting", len(images)) as update:
@@ -76,7 +78,7 @@ def predict_files(
                 images[index] = images[index]._replace(found=found)
                 if draw:
                     shown = found[found.scores >= shown_score]
-                    picture = draw_detections(readable[index], shown, levels)
+                    picture = draw(readable[index], shown, levels)
                     picture.save(out / pictures[index], quality=90)
         write_detections(images, detector.classes, kind, out)
     objects = sum(len(image.found) for image in images)

@@ -37,6 +37,11 @@ def _sides(sizing: Sizing) -> list[int]:
     return sides
 
 
+def usual_side(sizing: Sizing) -> int:
+    """That of a fitted image, or else of a tile."""
+    return _sides(sizing)[0 if sizing.fit_range else -1]
+
+
 def padded_shape(sizing: Sizing, size: tuple[int, int]) -> tuple[int, int]:
     width, height = (next(side for side in _sides(sizing) if side >= length) for length in size)
     return height, width

@@ -3,16 +3,35 @@
 No matrix is built or inverted, and sums have positive terms, so thin boxes keep their precision.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rotdet.arrays import computed_once
 from rotdet.losses.common import unpack
 
 Boxes = Float[Array, "*#batch 5"]
 
 
+@jax.custom_jvp
+def _cos_sin(theta: Array) -> tuple[Array, Array]:
+    """Most of a divergence's time, unless its value and all its derivatives share them."""
+    return computed_once(jnp.cos(theta)), computed_once(jnp.sin(theta))
+
+
+@_cos_sin.defjvp
+def _turn(angles: tuple[Array], turns: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    cos, sin = _cos_sin(*angles)
+    return (cos, sin), (-sin * turns[0], cos * turns[0])
+
+
+def _squared_cos_sin(theta: Array) -> tuple[Array, Array]:
+    cos, sin = _cos_sin(theta)
+    return cos**2, sin**2
+
+
 def _in_frame(dx: Array, dy: Array, theta: Array) -> tuple[Array, Array]:
-    cos, sin = jnp.cos(theta), jnp.sin(theta)
+    cos, sin = _cos_sin(theta)
     return dx * cos + dy * sin, dy * cos - dx * sin
 
 
@@ -21,10 +40,10 @@ def kl_divergence(a: Boxes, b: Boxes) -> Float[Array, "*batch"]:
     xa, ya, wa, ha, theta_a = unpack(a)
     xb, yb, wb, hb, theta_b = unpack(b)
     u, v = _in_frame(xa - xb, ya - yb, theta_b)
-    sin2 = jnp.sin(theta_a - theta_b) ** 2
+    cos2, sin2 = _squared_cos_sin(theta_a - theta_b)
     centre = 2 * ((u / wb) ** 2 + (v / hb) ** 2)
     aligned, crossed = (wa / wb) ** 2 + (ha / hb) ** 2, (wa / hb) ** 2 + (ha / wb) ** 2
-    trace = jnp.cos(theta_a - theta_b) ** 2 * aligned + sin2 * crossed
+    trace = cos2 * aligned + sin2 * crossed
     return centre + jnp.maximum(trace / 2 - 1 - jnp.log(wa / wb * (ha / hb)), 0)
 
 
@@ -32,7 +51,7 @@ def wasserstein_squared(a: Boxes, b: Boxes) -> Float[Array, "*batch"]:
     """The squared 2-Wasserstein distance, in pixels squared (arXiv:2101.11952)."""
     xa, ya, wa, ha, theta_a = unpack(a)
     xb, yb, wb, hb, theta_b = unpack(b)
-    cos2, sin2 = jnp.cos(theta_a - theta_b) ** 2, jnp.sin(theta_a - theta_b) ** 2
+    cos2, sin2 = _squared_cos_sin(theta_a - theta_b)
     root = jnp.sqrt(cos2 * (wa * wb + ha * hb) ** 2 + sin2 * (wa * hb + ha * wb) ** 2)
     # (squares - 2 root) / 4, times its conjugate so that nothing large cancels.
     aligned = ((wa - wb) ** 2 + (ha - hb) ** 2) * ((wa + wb) ** 2 + (ha + hb) ** 2)
@@ -46,7 +65,7 @@ def _mixture_terms(a: Boxes, b: Boxes) -> tuple[Array, Array]:
     """e' M^-1 e and det M / sqrt(det A det B), for the mean covariance M and centre offset e."""
     xa, ya, wa, ha, theta_a = unpack(a)
     xb, yb, wb, hb, theta_b = unpack(b)
-    cos2, sin2 = jnp.cos(theta_a - theta_b) ** 2, jnp.sin(theta_a - theta_b) ** 2
+    cos2, sin2 = _squared_cos_sin(theta_a - theta_b)
 
     def with_inverse(ratio: Array) -> Array:
         return ratio + 1 / ratio

@@ -1,6 +1,9 @@
 """Convolutions, in the forms that XLA runs fastest."""
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -11,9 +14,21 @@ from rotdet.models import winograd
 
 AXIS = "devices"  # The pmap axis over which batch statistics and losses are shared.
 
+_plain = contextvars.ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """What is traced in here keeps its convolutions whole, for other runtimes to optimise."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
 
 def _convolve(x: Array, kernel: Array, stride: int) -> Array:
-    if kernel.shape[:2] == (1, 1):
+    if kernel.shape[:2] == (1, 1) and not _plain.get():
         # A matrix product takes half the time of the same convolution on a CPU.
         return x[:, ::stride, ::stride] @ kernel[0, 0]
     padding = [(size // 2, size // 2) for size in kernel.shape[:2]]
@@ -58,8 +73,8 @@ class Conv(nn.Module):
         window = (self.size, self.size) if isinstance(self.size, int) else self.size
         shape = (*window, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape).astype(x.dtype)
-        plain = (window, self.stride, x.dtype) == ((3, 3), 1, "float32")
-        y = convolve_3x3(x, kernel) if plain else _convolve(x, kernel, self.stride)
+        fast = (window, self.stride, x.dtype) == ((3, 3), 1, "float32") and not _plain.get()
+        y = convolve_3x3(x, kernel) if fast else _convolve(x, kernel, self.stride)
         if self.use_bias:
             y += self.param("bias", self.bias_init, (self.features,)).astype(x.dtype)
         return y

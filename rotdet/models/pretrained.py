@@ -10,7 +10,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from rotdet.errors import InputError
-from rotdet.models.resnet import Architecture
 
 _FILE = "model.safetensors"
 _LEAVES = {
@@ -26,10 +25,10 @@ _ALTERNATIVES = (
 )
 
 
-def find_weights(architecture: Architecture, source: str) -> Path:
+def find_weights(hub_name: str, source: str) -> Path:
     """The file for "imagenet", for "hf:OWNER/NAME", or for a local file or folder."""
     if source == "imagenet" or source.startswith("hf:"):
-        return _download(architecture.hub_name if source == "imagenet" else source[3:])
+        return _download(hub_name if source == "imagenet" else source[3:])
     path = Path(source).expanduser()
     path = path / _FILE if path.is_dir() else path
     if not path.is_file():
@@ -71,17 +70,15 @@ def _timm_name(ours: str, deep: bool) -> str:
     return f"{name}.{_LEAVES[leaf]}"
 
 
-def import_weights(
-    path: Path, architecture: Architecture, wanted: Mapping[str, Any]
-) -> dict[str, np.ndarray]:
+def import_weights(path: Path, wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Values for a detector's backbone variables, whose names and shapes `wanted` gives."""
     try:
         theirs = load_file(path)
     except SafetensorError as error:
         raise InputError(f"{path}: not a safetensors file ({error}). {_ALTERNATIVES}") from error
-    weights = {}
+    weights, deep = {}, any("/stem3/" in name for name in wanted)
     for name, like in wanted.items():
-        source = _timm_name(name, architecture.stem == "deep")
+        source = _timm_name(name, deep)
         value = theirs.get(source)
         if value is not None and value.ndim == 4:
             value = value.transpose(2, 3, 1, 0)
@@ -91,7 +88,7 @@ def import_weights(
                 "Set model.backbone to the network that these weights belong to."
             )
         weights[name] = np.ascontiguousarray(value, np.float32)
-    ours = {_timm_name(name, architecture.stem == "deep") for name in wanted}
+    ours = {_timm_name(name, deep) for name in wanted}
     used = tuple({name.split(".")[0] for name in ours})  # The last stages may be left out.
     blocks = [name for name in theirs if name.startswith(used) and name.endswith(".conv1.weight")]
     if spare := [name for name in blocks if name not in ours]:

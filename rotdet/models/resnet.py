@@ -14,23 +14,7 @@ class Architecture(NamedTuple):
     bottleneck: bool = False
     width: int = 64
     stem: str = "classic"  # "deep" is v1d's, with pooled shortcuts; "light" has no max-pool.
-    hub_name: str = ""  # ImageNet weights on the Hugging Face hub.
 
-
-BACKBONES = {
-    "tiny": Architecture((1, 1, 1, 1), width=16, stem="light"),
-    "n24": Architecture((1, 1, 1, 1), width=24, stem="light"),
-    "n32": Architecture((1, 1, 1, 1), width=32, stem="light"),
-    "d32": Architecture((1, 2, 2, 1), width=32, stem="light"),
-    "resnet18": Architecture((2, 2, 2, 2), hub_name="timm/resnet18.tv_in1k"),
-    "resnet34": Architecture((3, 4, 6, 3), hub_name="timm/resnet34.a1_in1k"),
-    "resnet50": Architecture((3, 4, 6, 3), True, hub_name="timm/resnet50.tv_in1k"),
-    "resnet101": Architecture((3, 4, 23, 3), True, hub_name="timm/resnet101.tv_in1k"),
-    "resnet152": Architecture((3, 8, 36, 3), True, hub_name="timm/resnet152.tv_in1k"),
-    "resnet50d": Architecture((3, 4, 6, 3), True, 64, "deep", "timm/resnet50d.ra2_in1k"),
-    "resnet101d": Architecture((3, 4, 23, 3), True, 64, "deep", "timm/resnet101d.ra2_in1k"),
-    "resnet152d": Architecture((3, 8, 36, 3), True, 64, "deep", "timm/resnet152d.ra2_in1k"),
-}
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)

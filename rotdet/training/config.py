@@ -137,8 +137,9 @@ def checked_settings(config: ConfigDict) -> dict[str, Any]:
         if given.get(key) is not None and not low <= given[key] <= high:
             limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"{key} is {given[key]}; it must be {limits}.")
+    open_in_default = {key for key, value in flatten(load_config()).items() if value is None}
     for key, value in given.items():
-        if value is None and known[key] is not None:
+        if value is None and known[key] is not None and key not in open_in_default:
             raise InputError(f"{key} needs a value, such as {known[key]!r}.")
     if not given["data.path"]:
         raise InputError("No data given. Pass --data DIR, or --config.data.path=DIR to launch.py.")

@@ -23,7 +23,7 @@ def inherit_settings(config: dict[str, Any]) -> None:
         )
     usual = own_config(name).to_dict()
     asked = {key: value for key, value in config["model"].items() if value != usual["model"][key]}
-    config["model"] = source["model"] | asked
+    config["model"] = source["model"] | {k: v for k, v in asked.items() if v is not None}
     if config["loss"] == usual["loss"] and not source["loss"]["function"]:
         config["loss"] = source["loss"]
 

@@ -14,18 +14,18 @@ from jax.experimental import multihost_utils
 from rotdet import console
 from rotdet.errors import InputError
 
-_HEARTBEAT_SECONDS = 60
+_SHUTDOWN_SECONDS = 60
 _LOST_HOST_STATUS = 3
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
 T = TypeVar("T")
 
 
-def _connect(coordinator: str | None, count: int | None, index: int | None) -> None:
+def _connect(coordinator: str | None, count: int | None, index: int | None, timeout: int) -> None:
     launched = any(int(os.environ.get(name) or 1) > 1 for name in _TASK_COUNTS)
     limits: dict[str, Any] = {
-        "heartbeat_timeout_seconds": _HEARTBEAT_SECONDS,
-        "shutdown_timeout_seconds": _HEARTBEAT_SECONDS,
+        "heartbeat_timeout_seconds": timeout,
+        "shutdown_timeout_seconds": _SHUTDOWN_SECONDS,
     }
     # JAX's own handler would swallow a SIGTERM that comes before the first step.
     jax.config.update("jax_enable_preemption_service", False)
@@ -48,15 +48,17 @@ def _connect(coordinator: str | None, count: int | None, index: int | None) -> N
 
 
 @contextlib.contextmanager
-def joined(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
+def joined(
+    coordinator: str | None, count: int | None, index: int | None, timeout: int
+) -> Iterator[None]:
     """Makes this process one host of a cluster, if it is given one or was started in one."""
-    _connect(coordinator, count, index)
+    _connect(coordinator, count, index, timeout)
     if jax.process_count() == 1:
         yield
         return
     console.say(
-        f"Host {jax.process_index()} of {jax.process_count()} has joined. If any host is lost, "
-        f"the others end within {2 * _HEARTBEAT_SECONDS} s; start them all again to resume."
+        f"Host {jax.process_index()} of {jax.process_count()} has joined. If one is silent for "
+        f"{timeout} s, the others end too; start them all again to resume."
     )
     try:
         yield

@@ -1,4 +1,4 @@
-"""Settles what a config leaves open: validation images, scale, crop size and length."""
+"""Settles a run before its first step: its images, their scale, and all that is left open."""
 
 import contextlib
 import copy
@@ -16,17 +16,12 @@ import numpy as np
 from rotdet.console import say
 from rotdet.data.pixels import Levels
 from rotdet.data.records import Dataset, Sample, require_images
-from rotdet.data.tiling import Sizing, choose_sizing, object_diagonals
+from rotdet.data.tiling import Sizing, choose_sizing
 from rotdet.detectors.assembly import fill_model_settings
 from rotdet.errors import InputError
-from rotdet.models.resnet import BACKBONES
-from rotdet.training import fine_tuning
+from rotdet.models.backbones import BACKBONES
+from rotdet.training import fine_tuning, recipe
 from rotdet.workdir import Run
-
-_EPOCHS = 36
-_FEWEST_STEPS = 1_000
-_MOST_STEPS = {"cpu": 5_000, "accelerator": 100_000}
-_CPU_BATCH_PIXELS = 8 * 160**2
 
 
 class Split(NamedTuple):
@@ -70,16 +65,11 @@ def _val_split(dataset: Dataset, train: Sequence[Sample]) -> list[Sample]:
     return samples if any(not sample.ignore.all() for sample in samples) else []
 
 
-def _scaled_area(sample: Sample, sizing: Sizing) -> float:
-    size = sample.size or (1, 1)
-    return size[0] * size[1] * sizing.scale_for(size) ** 2
-
-
 def _selection(samples: Sequence[Sample], sizing: Sizing, megapixels: float) -> list[Sample]:
     """A fixed pseudo-random choice, within an area, that has objects to score."""
     shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
     shuffled.insert(0, shuffled.pop(int(np.argmin([s.ignore.all() for s in shuffled]))))
-    area = np.cumsum([_scaled_area(sample, sizing) for sample in shuffled])
+    area = np.cumsum([sizing.scaled_area(sample.size or (1, 1)) for sample in shuffled])
     return shuffled[: max(1, int(np.sum(area <= megapixels * 1e6)))]
 
 
@@ -99,62 +89,25 @@ def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -
     return [] if (remaining == totals).all() else [sample.name for sample in held]
 
 
-def _fill_rates(train: dict[str, Any], model: dict[str, Any]) -> None:
-    if train["learning_rate"] is None:
-        # Wider layers have smaller weights, and Muon's step does not shrink with them.
-        train["learning_rate"] = 0.2 / model["width"] if train["optimiser"] == "muon" else 1e-3
-    if train["backbone_rate"] is None:
-        fine_tuning = model["weights"] != "none" and train["optimiser"] != "sgd"
-        train["backbone_rate"] = 0.04 if fine_tuning else 1.0
-
-
-def _fill_length(
-    train: dict[str, Any], samples: Sequence[Sample], sizing: Sizing, crop_size: int
-) -> None:
-    """Settles the batch size, and with it the steps and a rate that is per image."""
-    on_cpu = jax.default_backend() == "cpu"
-    if train["batch_size"] is None:
-        # A CPU gains nothing from a large batch, and learns more from more steps.
-        size = int(np.clip(_CPU_BATCH_PIXELS // crop_size**2, 2, 8))
-        devices, parts = jax.device_count(), train["accumulate"]
-        each = math.ceil(size / devices) if on_cpu else 8
-        train["batch_size"] = devices * parts * math.ceil(each / parts)
-    if train["rate_per_image"]:
-        train["learning_rate"] *= train["batch_size"]
-        train["rate_per_image"] = False
-    if train["steps"] is None and train["images"] and not train["minutes"]:
-        train["steps"] = math.ceil(train["images"] / train["batch_size"])
-    if train["steps"] is None and train["minutes"] is None:
-        area = sum(_scaled_area(sample, sizing) for sample in samples)
-        objects = sum(len(sample.labels) for sample in samples)
-        crops_per_epoch = max(len(samples), min(objects, area / crop_size**2))
-        steps = _EPOCHS * crops_per_epoch / train["batch_size"]
-        most = _MOST_STEPS["cpu" if on_cpu else "accelerator"]
-        train["steps"] = int(np.clip(round(steps, -2), _FEWEST_STEPS, most))
-
-
 def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
     config = copy.deepcopy(settings)
     if config["train"]["init"]:
         fine_tuning.inherit_settings(config)
     config = as_json(config)
     data, train = config["data"], config["train"]
-    config["model"] = fill_model_settings(config["model"])
     samples = _training_samples(dataset, data["train_split"])
     if data["image_size"] is None:
         usual = np.median([max(sample.size or (0,)) for sample in samples])
-        most = 800 if BACKBONES[config["model"]["backbone"]].bottleneck else 512
+        most = 800 if BACKBONES[fill_model_settings(config["model"])["backbone"]].heavy else 512
         data["image_size"] = int(np.clip(32 * math.ceil(usual / 32), 64, most))
     sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
     data["resize"] = "fit" if sizing.fit_range else "tile"
     held_out = [] if _val_split(dataset, samples) else _hold_out(samples, sizing, data)
-    if data["crop_size"] is None:
-        # Small crops show more objects for the time. Most must fit whole; the largest may be cut.
-        usual = np.quantile(object_diagonals(samples, sizing), 0.75)
-        side = 32 * round(max(128, 1.4 * usual, sizing.object_size * 2 / 3) / 32)
-        data["crop_size"] = min(data["image_size"], side)
-    _fill_rates(train, config["model"])
-    _fill_length(train, samples, sizing, data["crop_size"])
+    census = recipe.Census.of(samples, sizing)
+    recipe.fit_to_labels(config, census, sizing)
+    config["model"] = fill_model_settings(config["model"])
+    recipe.fill_rates(train, config["model"])
+    recipe.fill_length(train, census, data["crop_size"])
     levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
     run = Run(
         as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out, []
@@ -179,6 +132,7 @@ def split_data(run: Run, dataset: Dataset) -> Split:
 
 def describe(run: Run, split: Split) -> None:
     data, model, loss, train = (run.config[key] for key in ("data", "model", "loss", "train"))
+    augment = run.config["augment"]
     objects = sum(int((~sample.ignore).sum()) for sample in split.train)
     names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
     scale = (
@@ -189,9 +143,16 @@ def describe(run: Run, split: Split) -> None:
     limits = [f"{train[unit]:g} {unit}" for unit in ("steps", "minutes") if train[unit]]
     say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
     say(f"       {scale}, in crops of {data['crop_size']} px")
+    turns = (
+        f"turns of up to {augment['rotate_degrees']:g} degrees"
+        if augment["rotate_probability"]
+        else "no turns"
+    )
+    say(f"       {turns}, flips: {augment['flip']}" + ", classes balanced" * data["balance"])
     say(f"       validation on {len(split.validation)} {split.origin}")
     network = f"{model['name']} on {model['backbone']} (weights: {model['weights']})"
-    say(f"Model: {network}, loss {loss['function'] or loss['name']}")
+    strides = f"strides {2 ** model['min_level']} to {2 ** model['max_level']}"
+    say(f"Model: {network}, {strides}, loss {loss['function'] or loss['name']}")
     devices = f"{jax.device_count()} {jax.default_backend()}"
     devices += f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
     say(f"Run:   {' or '.join(limits)}, batches of {train['batch_size']}, devices: {devices}")

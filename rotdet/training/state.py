@@ -12,8 +12,8 @@ import optax
 from flax.traverse_util import flatten_dict
 
 from rotdet.errors import unknown
+from rotdet.models.backbones import BACKBONES
 from rotdet.models.pretrained import find_weights, import_weights
-from rotdet.models.resnet import BACKBONES
 
 _WIDEST_MUON_BACKBONE = 128
 
@@ -132,9 +132,6 @@ def initial_state(
     if transfer:
         variables = transfer(variables)
     elif model["weights"] != "none":
-        architecture = BACKBONES[model["backbone"]]
-        wanted = {name: value for name, value in variables.items() if in_backbone(name)}
-        variables |= import_weights(
-            find_weights(architecture, model["weights"]), architecture, wanted
-        )
+        path = find_weights(BACKBONES[model["backbone"]].hub_name, model["weights"])
+        variables |= import_weights(path, {n: v for n, v in variables.items() if in_backbone(n)})
     return jax.device_get(jax.jit(lambda given: _arrange(given, config, optimiser))(variables))

@@ -7,29 +7,25 @@ from safetensors.numpy import save_file
 from rotdet import InputError
 from rotdet.models.layers import convolve_3x3
 from rotdet.models.pretrained import find_weights, import_weights
-from rotdet.models.resnet import BACKBONES
 from tests.support import python
 
 
-def test_the_fast_convolution_has_xlas_gradients():
+@pytest.mark.parametrize("shape", [(3, 13, 10, 48), (2, 8, 8, 3), (1, 2, 3, 4)])
+def test_the_fast_convolution_has_xlas_values_and_gradients(shape):
     rng = np.random.default_rng(0)
-    x, kernel, weights = (
-        rng.normal(size=(2, 5, 7, 3)),
-        rng.normal(size=(3, 3, 3, 4)),
-        rng.normal(size=(2, 5, 7, 4)),
-    )
+    x, kernel = rng.normal(size=shape), rng.normal(size=(3, 3, shape[-1], 50))
+    weights = jnp.asarray(rng.normal(size=(*shape[:3], 50)))
 
     def plain(x, kernel):
-        return jax.lax.conv_general_dilated(
-            x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
+        layout = "NHWC", "HWIO", "NHWC"
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
 
-    ours, theirs = (
-        jax.grad(lambda x, k, f=f: jnp.sum(f(x, k) * weights), (0, 1))(x, kernel)
-        for f in (convolve_3x3, plain)
-    )
-    for found, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+    def with_gradients(convolve):
+        values, pullback = jax.vjp(convolve, jnp.asarray(x), jnp.asarray(kernel))
+        return values, *pullback(weights)
+
+    for found, expected in zip(with_gradients(convolve_3x3), with_gradients(plain), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
@@ -44,21 +40,20 @@ def test_the_fast_convolution_has_xlas_gradients():
 )
 def test_weights_come_from_a_folder_in_timms_names_and_layout(tmp_path, backbone, ours, theirs):
     kernel = np.arange(120, dtype=np.float32).reshape(5, 4, 3, 2)
-    save_file({theirs: kernel}, tmp_path / "model.safetensors")
-    architecture, name = BACKBONES[backbone], f"params/backbone/{ours}"
-    path = find_weights(architecture, str(tmp_path))
-    assert (
-        import_weights(path, architecture, {name: np.zeros((3, 2, 4, 5))})[name][2, 1, 3, 4]
-        == kernel[4, 3, 2, 1]
-    )
+    # The third layer of its stem is what marks a v1d network.
+    stem = {"params/backbone/stem3/conv/kernel": np.zeros((3, 2, 4, 5))} if "d" in backbone else {}
+    save_file({theirs: kernel, "conv1.6.weight": kernel}, tmp_path / "model.safetensors")
+    name, path = f"params/backbone/{ours}", find_weights("", str(tmp_path))
+    imported = import_weights(path, stem | {name: np.zeros((3, 2, 4, 5))})
+    assert imported[name][2, 1, 3, 4] == kernel[4, 3, 2, 1]
     with pytest.raises(InputError, match=r"Set model\.backbone"):
-        import_weights(path, architecture, {name: np.zeros((3, 3, 4, 5))})
+        import_weights(path, stem | {name: np.zeros((3, 3, 4, 5))})
 
 
 def test_with_no_network_the_alternatives_are_named(tmp_path):
     code = (
-        "from rotdet.models import pretrained, resnet;"
-        "pretrained.find_weights(resnet.BACKBONES['resnet18'], 'imagenet')"
+        "from rotdet.models import pretrained;"
+        "pretrained.find_weights('timm/resnet18.tv_in1k', 'imagenet')"
     )
     result = python("-c", code, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
     assert "model.weights=FOLDER" in result.stderr and "model.weights=none" in result.stderr

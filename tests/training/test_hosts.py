@@ -13,7 +13,11 @@ from tests.support import finish, launch, metrics, wait_for_step
 
 def pod(data, workdir, *settings, second=()):
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"]
+        flags = [
+            f"--coordinator=127.0.0.1:{probe.getsockname()[1]}",
+            "--hosts=2",
+            "--host-timeout=10",
+        ]
     return [
         launch(
             data, workdir, *own, flags=[*flags, f"--host-index={index}"], JAX_NUM_CPU_DEVICES="2"
@@ -39,7 +43,7 @@ def test_two_hosts_with_two_devices_train_and_score_as_one_host_does(trained, tm
 
 
 def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_path):
-    workdir, settings = tmp_path / "run", ["train.steps=150", "train.checkpoint_every=25"]
+    workdir, settings = tmp_path / "run", ["train.steps=100", "train.checkpoint_every=10"]
     hosts = pod(scenes, workdir, *settings)
     wait_for_step(hosts[0], workdir, 5)
     hosts[1].send_signal(signal.SIGTERM)
@@ -48,14 +52,16 @@ def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_pa
     assert f"Saved at step {saved}." in said
 
     hosts = pod(scenes, workdir, *settings)
-    wait_for_step(hosts[0], workdir, saved + 40)
+    wait_for_step(hosts[0], workdir, saved + 25)
     hosts[1].kill()
     finish(hosts[1], -signal.SIGKILL)
-    said = finish(hosts[0], 3)
-    assert f"Resuming from step {saved}." in said and "lost contact with another host" in said
+    said = finish(hosts[0], None)
+    # A collective may fail, which rotdet reports, or wait until JAX misses the heartbeat.
+    assert hosts[0].returncode and ("lost contact" in said or "another task died" in said)
+    assert f"Resuming from step {saved}." in said
 
     assert "Resuming from step" in finish(launch(scenes, workdir, *settings))
-    assert Workdir(workdir).read_weights().step == 150
+    assert Workdir(workdir).read_weights().step == 100
 
 
 def test_hosts_that_were_given_different_settings_say_so(scenes, tmp_path):

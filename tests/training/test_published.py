@@ -13,10 +13,11 @@ from rotdet.detectors.assembly import build_detector
 from rotdet.training import planning, state
 from rotdet.training.config import CONFIGS, checked_settings
 from rotdet.training.published import published_rows
-from rotdet.training.step import make_step, shard
+from rotdet.training.step import Controls, make_step, shard
 from tests.support import ROOT
 
 ROWS = published_rows(CONFIGS / "published.csv")
+CONTROLS = Controls(np.float32(1e-3), np.float32(1), np.zeros((1, 3), np.float32))
 # Small enough to compile in seconds; the detector and its loss stay those of the row.
 SMALL = ["backbone=tiny", "width=8", "tower_depth=1", "min_level=4", "max_level=4"]
 SMALL = [f"model.{setting}" for setting in (*SMALL, "frozen_norms=true", "frozen_stages=5")]
@@ -49,8 +50,8 @@ def batch():
 def traced_loss(settings):
     model, loss, train = json.loads(settings)
     network, optimiser = build_detector(model, loss, 3), state.make_optimiser(train)
-    shapes = state.abstract_state(network, model, optimiser)
-    return jax.eval_shape(make_step(network, optimiser), shapes, batch(), np.float32(1))[1]["loss"]
+    shapes = state.abstract_state(network, {"model": model, "train": train}, optimiser)
+    return jax.eval_shape(make_step(network, optimiser), shapes, batch(), CONTROLS)[1]["loss"]
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -69,10 +70,10 @@ def test_every_pair_of_detector_and_loss_takes_a_step(plan, name):
     network = build_detector(config["model"], config["loss"], 3)
     optimiser = state.make_optimiser(config["train"])
     start, step = (
-        state.initial_state(network, config["model"], optimiser, 0),
+        state.initial_state(network, config, optimiser),
         make_step(network, optimiser),
     )
-    moved, metrics = jax.device_get(step(jax.tree.map(np.copy, start), batch(), np.float32(1e-3)))
+    moved, metrics, _ = jax.device_get(step(jax.tree.map(np.copy, start), batch(), CONTROLS))
     assert metrics["box_loss"] > 0 and np.isfinite(list(metrics.values())).all()
     # Biases get no weight decay, so only a gradient moves them.
     outputs = [name for name in start.trained if name.endswith("/output/bias")]

@@ -1,0 +1,125 @@
+"""The peers' side of speed.py, run in their own environments: peers.py PEER JOB IN.npz OUT.npz"""
+
+import collections
+import collections.abc
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from common import best_time
+
+Work = Callable[[], Any]
+
+
+def in_degrees(boxes: np.ndarray, sign: int = 1) -> np.ndarray:
+    return np.c_[boxes[:, :4], sign * np.degrees(boxes[:, 4])].astype(boxes.dtype)
+
+
+def as_mask(indices: Any, count: int) -> np.ndarray:
+    return np.bincount(np.asarray(indices, int).ravel(), minlength=count) > 0
+
+
+def powerboxes(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:
+    import powerboxes as peer
+
+    boxes = in_degrees(a.astype(float))
+    if job == "iou":
+        others = in_degrees(b.astype(float))
+        return lambda: peer.parallel_rotated_iou_distance(boxes, others), lambda gap: 1 - gap
+    nms, scores = peer.rotated_nms if job == "nms" else peer.rtree_rotated_nms, b.astype(float)
+    return lambda: nms(boxes, scores, 0.1, 0.0), lambda kept: as_mask(kept, len(a))
+
+
+def torchvision(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:
+    import torch
+    from torchvision.ops import box_iou
+
+    boxes = [torch.tensor(in_degrees(side, -1)) for side in (a, b)]
+    return lambda: box_iou(*boxes, fmt="cxcywhr"), np.asarray
+
+
+def opencv(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:
+    import cv2
+
+    rects = [((x, y), (w, h), angle) for x, y, w, h, angle in in_degrees(a).tolist()]
+    scores = b.tolist()
+    return lambda: cv2.dnn.NMSBoxesRotated(rects, scores, 0, 0.1), lambda k: as_mask(k, len(a))
+
+
+def import_mmrotate() -> Any:
+    """It refuses the only versions of its dependencies that can be installed without compiling."""
+    import mmcv
+
+    mmcv.__version__, collections.Sequence = "2.0.1", collections.abc.Sequence
+    import mmdet
+
+    mmdet.__version__ = "3.0.0"
+    import mmrotate.utils
+
+    mmrotate.utils.register_all_modules()
+    return mmrotate
+
+
+def mmrotate_step(images: np.ndarray, boxes: np.ndarray) -> Work:
+    import torch
+
+    package = import_mmrotate()
+    from mmdet.structures import DetDataSample
+    from mmengine import Config
+    from mmengine.structures import InstanceData
+    from mmrotate.registry import MODELS
+    from mmrotate.structures import RotatedBoxes
+
+    name = "kld/rotated-retinanet-hbox-oc_r50_fpn_kld-stable_1x_dota.py"
+    settings = Config.fromfile(f"{package.__path__[0]}/.mim/configs/{name}").model
+    settings.backbone.init_cfg = None
+    model = MODELS.build(settings).train()
+    optimiser = torch.optim.SGD(model.parameters(), 1e-6, momentum=0.9, weight_decay=1e-4)
+    samples = []
+    for own in boxes:
+        sample = DetDataSample(
+            metainfo={key: images.shape[1:3] for key in ("img_shape", "pad_shape")}
+        )
+        labels = torch.arange(len(own)) % 15
+        sample.gt_instances = InstanceData(bboxes=RotatedBoxes(torch.tensor(own)), labels=labels)
+        samples.append(sample)
+    batch = {"inputs": list(torch.tensor(images).permute(0, 3, 1, 2)), "data_samples": samples}
+
+    def step() -> None:
+        optimiser.zero_grad()
+        losses = model(**model.data_preprocessor(batch, True), mode="loss")
+        model.parse_losses(losses)[0].backward()
+        optimiser.step()
+
+    return step
+
+
+def mmrotate(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:
+    if job == "step":
+        return mmrotate_step(a, b), lambda _: np.nan
+    import torch
+
+    import_mmrotate()
+    from mmcv.ops import box_iou_rotated, nms_rotated
+    from mmrotate.models.losses import GDLoss
+
+    first, second = torch.tensor(a), torch.tensor(b)
+    if job == "iou":
+        return lambda: box_iou_rotated(first, second), np.asarray
+    if job == "nms":
+        return lambda: nms_rotated(first, second, 0.1)[1], lambda kept: as_mask(kept, len(a))
+    loss = GDLoss("kld", fun="log1p", tau=1, sqrt=False, reduction="sum")
+    first.requires_grad_()
+    return lambda: torch.autograd.grad(loss(first, second), first)[0], np.asarray
+
+
+if __name__ == "__main__":
+    peer, job, given, result = sys.argv[1:]
+    peers = {f.__name__: f for f in (powerboxes, torchvision, opencv, mmrotate)}
+    try:
+        work, as_answer = peers[peer](job, *np.load(given).values())
+    except ModuleNotFoundError:
+        sys.exit()  # Absent peers are skipped.
+    seconds, answer = best_time(work)
+    np.savez(result, seconds=seconds, answer=as_answer(answer))

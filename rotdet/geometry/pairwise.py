@@ -1,0 +1,103 @@
+"""The IoU of all pairs of two lists of boxes.
+
+Called plainly on a CPU, it works in pieces of a few fixed sizes, so that no new length compiles,
+and skips pairs that lie apart.
+"""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Float
+
+from rotdet.arrays import Array, as_floats
+from rotdet.geometry.dispatch import is_traced, jitted, on_host, run_compiled
+from rotdet.geometry.overlap import frames, iou, iou_of_frames
+
+_FEW_PAIRS = 1 << 11  # NumPy is done with these before JAX could be called.
+_CHUNK = 1 << 13
+_TILE = 512
+_LISTED_PAIR_COST = 8  # In pairs of a whole tile.
+_PAIRS_SCREENED_AT_ONCE = 1 << 18
+
+
+def _all_pairs(a: Array, b: Array) -> Array:
+    return iou(a[:, None], b[None])
+
+
+def _listed_pairs(a: Array, b: Array) -> Array:
+    return iou_of_frames(a, b)
+
+
+def _tile(a: Array, b: Array) -> Array:
+    return iou_of_frames(a[:, :, None], b[:, None])
+
+
+def iou_at(a: Float[Array, "6 n"], b: Float[Array, "6 m"], i: Array, j: Array) -> np.ndarray:
+    """The IoU of the pairs (i, j) of two stacks of `frames`."""
+    if len(i) <= _FEW_PAIRS:
+        return iou_of_frames(a.take(i, axis=1), b.take(j, axis=1))
+    rows, columns = (np.resize(k, (-(-len(k) // _CHUNK), _CHUNK)) for k in (i, j))
+    kernel = jitted(_listed_pairs)
+    parts = [
+        kernel(a.take(r, axis=1), b.take(c, axis=1)) for r, c in zip(rows, columns, strict=True)
+    ]
+    return np.concatenate(parts)[: len(i)]
+
+
+def reach(stack: Float[Array, "6 n"]) -> Float[Array, "2 n"]:
+    """Half the width and height of the upright box around each of a stack of `frames`."""
+    w, h, cos, sin = np.abs(stack[2:])
+    return np.array([w * cos + h * sin, w * sin + h * cos]) / 2
+
+
+def _near_pairs(a: Array, b: Array, most: float) -> np.ndarray | None:
+    """The flat indices of the pairs whose upright boxes may touch; None if more than `most`."""
+    both = np.hstack([a, b]).astype(np.float64)
+    low, high = both[:2] - reach(both), both[:2] + reach(both)
+    if not np.isfinite(extent := high.max() - low.min()):
+        return None
+    # On a grid of one byte, a pair takes a quarter of the time that floats would.
+    low, high = ((np.array([low, high]) - low.min()) * (255 / max(extent, 1e-30))).astype(np.uint8)
+    (low_a, low_b), (high_a, high_b) = (np.hsplit(side, [a.shape[1]]) for side in (low, high))
+    found, count, width = [], 0, b.shape[1]
+    for top in range(0, a.shape[1], rows := max(1, _PAIRS_SCREENED_AT_ONCE // width)):
+        these = np.s_[:, top : top + rows, None]
+        near = (low_a[these] <= high_b[:, None]) & (high_a[these] >= low_b[:, None])
+        found.append(np.flatnonzero(near[0] & near[1]) + top * width)
+        count += len(found[-1])
+        if count > most * min(1, 2 * (top + rows) / a.shape[1]):
+            return None
+    return np.concatenate(found)
+
+
+def _on_cpu(boxes_a: np.ndarray, boxes_b: np.ndarray) -> np.ndarray:
+    dtype, shape = np.result_type(boxes_a, boxes_b), (len(boxes_a), len(boxes_b))
+    a, b = (np.array(frames(boxes.astype(dtype))) for boxes in (boxes_a, boxes_b))
+    corners = list(itertools.product(*(range(0, count, _TILE) for count in shape)))
+    near = _near_pairs(a, b, len(corners) * _TILE**2 / _LISTED_PAIR_COST)
+    if near is not None:
+        result = np.zeros(shape, dtype)
+        result.ravel()[near] = iou_at(a, b, *np.divmod(near, shape[1]))
+        return result
+    a, b = (np.pad(stack, [(0, 0), (0, _TILE)]) for stack in (a, b))
+    result, kernel = np.empty(shape, dtype), jitted(_tile)
+    tiles = (kernel(a[:, i : i + _TILE], b[:, j : j + _TILE]) for i, j in corners)
+    # Each tile is copied while the next is computed.
+    for (i, j), (tile, _) in zip(
+        corners, itertools.pairwise(itertools.chain(tiles, [None])), strict=True
+    ):
+        place = result[i : i + _TILE, j : j + _TILE]
+        place[:] = np.asarray(tile)[: len(place), : place.shape[1]]
+    return result
+
+
+@on_host
+def pairwise_iou(a: Float[Array, "n 5"], b: Float[Array, "m 5"]) -> Float[Array, "n m"]:
+    """IoU of every box in `a` with every box in `b`."""
+    xp, a, b = as_floats(a, b)
+    a, b = (boxes.reshape(0, 5) if boxes.size == 0 else boxes for boxes in (a, b))
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"Expected shapes (n, 5) and (m, 5), got {a.shape} and {b.shape}.")
+    if is_traced(a, b) or (xp is np and len(a) * len(b) <= _FEW_PAIRS):
+        return _all_pairs(a, b)
+    return _on_cpu(a, b) if xp is np else run_compiled(_all_pairs, (a, b), (len(a), len(b)))

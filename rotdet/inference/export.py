@@ -1,0 +1,119 @@
+"""Writes a detector, with its decoding and NMS, as one file for other runtimes."""
+
+import dataclasses
+import importlib.util
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rotdet import geometry
+from rotdet.errors import InputError, unknown
+from rotdet.files import output_files, replacing
+from rotdet.inference import views
+from rotdet.inference.detector import Detector
+from rotdet.models.layers import plain_convolutions
+
+Detect = Callable[[Any], dict[str, Any]]
+
+_LARGEST_SIDE = 8192
+
+
+def _detect_function(detector: Detector, min_score: float) -> Detect:
+    model = detector.run.config["model"] | {"dtype": "float32"}
+    run = dataclasses.replace(detector.run, config=detector.run.config | {"model": model})
+    exact, variables = Detector(run, {}), jax.device_get(dict(detector.variables))
+
+    def detect(image: Any) -> dict[str, Any]:
+        with plain_convolutions():
+            found = exact.candidates(variables, image[None], np.float32(min_score))
+        shapes, scores, labels, kept = (part[0] for part in found)
+        corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
+        return {"corners": corners, "scores": scores, "labels": labels, "kept": kept}
+
+    return detect
+
+
+def _description(detector: Detector, side: int, min_score: float) -> dict[str, Any]:
+    sizing, levels = detector.run.sizing, detector.run.levels
+    return {
+        "input": "RGB bytes of (side, side, 3): the scaled image at the top left, and zeros",
+        "classes": list(detector.classes),
+        "side": side,
+        "min_score": min_score,
+        # The scale is image_size / max(longest side, fit_from), or `scale` if fit_from is null.
+        "image_size": sizing.image_size,
+        "fit_from": sizing.fit_range[0] if sizing.fit_range else None,
+        "scale": sizing.scale,
+        "levels": dataclasses.asdict(levels),
+    }
+
+
+def _as_stablehlo(detect: Detect, image: Any, about: dict[str, Any]) -> bytes:
+    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    described = jax.jit(lambda pixels: detect(pixels) | {"about": jnp.asarray(text)})
+    exported = jax.export.export(described, platforms=("cpu", "cuda", "tpu"))(image)
+    return bytes(exported.serialize())
+
+
+def _as_onnx(detect: Detect, image: Any, about: dict[str, Any]) -> bytes:
+    from onnx import helper
+
+    from rotdet.inference.onnx_graph import Graph, declared
+    from rotdet.inference.onnx_rules import OPSET
+
+    graph, (traced, kinds) = Graph(), jax.make_jaxpr(detect, return_shape=True)(image)
+    results = dict(zip(sorted(kinds), graph.add(traced, ["image"]), strict=True))
+    names = "corners", "scores", "labels"
+    whole = graph.finish(
+        [declared("image", image.dtype, image.shape)],
+        [declared(n, kinds[n].dtype, ["found", *kinds[n].shape[1:]]) for n in names],
+        [graph("Compress", results[name], results["kept"], axis=0) for name in names],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model_gen_version(whole, opset_imports=opsets, producer_name="rotdet")
+    helper.set_model_props(model, {"rotdet": json.dumps(about)})
+    return model.SerializeToString()
+
+
+# Each format's writer, and the package that it needs.
+_FORMATS = {"onnx": (_as_onnx, "onnx"), "stablehlo": (_as_stablehlo, "flatbuffers")}
+
+
+def export_model(
+    detector: Detector,
+    kind: str,
+    out: Path,
+    *,
+    side: int | None = None,
+    min_score: float | None = None,
+) -> dict[str, Any]:
+    """Writes "onnx" or "stablehlo" for one square image, and returns the file's description."""
+    if kind not in _FORMATS:
+        raise unknown("export format", kind, _FORMATS)
+    write, package = _FORMATS[kind]
+    if not importlib.util.find_spec(package):
+        raise InputError(f"Export to {kind} needs the {package} package: pip install {package}")
+    if side is None:
+        side = views.usual_side(detector.run.sizing)
+    if not 32 <= side <= _LARGEST_SIDE:
+        raise InputError(f"--side is {side}; it must be from 32 to {_LARGEST_SIDE}.")
+    min_score = detector.min_score if min_score is None else min_score
+    about, image = (
+        _description(detector, side, min_score),
+        jax.ShapeDtypeStruct((side, side, 3), "uint8"),
+    )
+    try:
+        content = write(_detect_function(detector, min_score), image, about)
+    except NotImplementedError as error:
+        raise InputError(
+            f"This {detector.run.config['model']['name']} model cannot be written as {kind} with "
+            f"JAX {jax.__version__}: it uses {error}. Try the other --format."
+        ) from None
+    with output_files(out.parent, [out.name]), replacing(out) as draft:
+        draft.write_bytes(content)
+    return about

@@ -1,0 +1,40 @@
+"""The backbones that `model.backbone` names."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+
+from rotdet.models.resnet import Architecture, ResNet
+
+
+class Backbone(NamedTuple):
+    # Takes `frozen_norms`, `dtype` and `stages`. Its module maps (RGB bytes, train) to that many
+    # feature maps, from stride 4 on.
+    make: Callable[..., nn.Module]
+    heavy: bool = False  # It suits the papers' head and image sizes.
+    hub_name: str = ""  # ImageNet weights on the Hugging Face hub, in timm's ResNet names.
+
+
+def _resnet(depths: tuple[int, int, int, int], hub_name: str = "", **layout: Any) -> Backbone:
+    architecture = Architecture(depths, **layout)
+    return Backbone(functools.partial(ResNet, architecture), architecture.bottleneck, hub_name)
+
+
+_DEEP = functools.partial(_resnet, bottleneck=True)
+_V1D = functools.partial(_DEEP, stem="deep")
+
+BACKBONES = {
+    "tiny": _resnet((1, 1, 1, 1), width=16, stem="light"),
+    "n24": _resnet((1, 1, 1, 1), width=24, stem="light"),
+    "n32": _resnet((1, 1, 1, 1), width=32, stem="light"),
+    "resnet18": _resnet((2, 2, 2, 2), "timm/resnet18.tv_in1k"),
+    "resnet34": _resnet((3, 4, 6, 3), "timm/resnet34.a1_in1k"),
+    "resnet50": _DEEP((3, 4, 6, 3), "timm/resnet50.tv_in1k"),
+    "resnet101": _DEEP((3, 4, 23, 3), "timm/resnet101.tv_in1k"),
+    "resnet152": _DEEP((3, 8, 36, 3), "timm/resnet152.tv_in1k"),
+    "resnet50d": _V1D((3, 4, 6, 3), "timm/resnet50d.ra2_in1k"),
+    "resnet101d": _V1D((3, 4, 23, 3), "timm/resnet101d.ra2_in1k"),
+    "resnet152d": _V1D((3, 8, 36, 3), "timm/resnet152d.ra2_in1k"),
+}
