@@ -2,6 +2,7 @@
 
 import collections
 import collections.abc
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -31,12 +32,55 @@ def powerboxes(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[
     return lambda: nms(boxes, scores, 0.1, 0.0), lambda kept: as_mask(kept, len(a))
 
 
+def torchvision_retinanet(job: str, images: np.ndarray, boxes: np.ndarray, device: str) -> Work:
+    import torch
+    from torchvision.models.detection import retinanet_resnet50_fpn
+    from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+    from torchvision.ops.feature_pyramid_network import LastLevelP6P7
+
+    sizes = {"min_size": images.shape[1], "max_size": images.shape[1]}
+    model = retinanet_resnet50_fpn(weights_backbone=None, num_classes=15, **sizes)
+    # With frozen norms and early layers, as it is built when it has ImageNet weights.
+    levels = {"returned_layers": [2, 3, 4], "extra_blocks": LastLevelP6P7(256, 256)}
+    model.backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None, **levels)
+    model = model.to(device, memory_format=torch.channels_last).train(job == "step")
+    optimiser = torch.optim.SGD(model.parameters(), 1e-9, momentum=0.9, weight_decay=1e-4)
+    pixels = list(torch.tensor(images, device=device).permute(0, 3, 1, 2) / 255)
+    centres, halves = torch.tensor(boxes[..., :2]), torch.tensor(boxes[..., 2:4] / 2)
+    labels = torch.arange(boxes.shape[1], device=device) % 15
+    upright = torch.cat([centres - halves, centres + halves], -1).to(device)
+    targets = [{"boxes": own, "labels": labels} for own in upright]
+    torch.backends.cudnn.benchmark = True
+
+    def work() -> None:
+        precision = torch.autocast(device, torch.bfloat16, enabled=device == "cuda")
+        with precision, torch.set_grad_enabled(model.training):
+            result = model(pixels, targets if model.training else None)
+        if model.training:
+            optimiser.zero_grad()
+            sum(result.values()).backward()
+            optimiser.step()
+
+    return work
+
+
 def torchvision(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:
     import torch
     from torchvision.ops import box_iou
 
-    boxes = [torch.tensor(in_degrees(side, -1)) for side in (a, b)]
-    return lambda: box_iou(*boxes, fmt="cxcywhr"), np.asarray
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if job == "iou":
+        boxes = [torch.tensor(in_degrees(side, -1), device=device) for side in (a, b)]
+        start = functools.partial(box_iou, *boxes, fmt="cxcywhr")
+    else:
+        start = torchvision_retinanet(job, a, b, device)
+
+    def work() -> Any:
+        result = start()
+        getattr(torch, device).synchronize()
+        return result
+
+    return work, lambda result: np.nan if result is None else result.cpu().numpy()
 
 
 def opencv(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[Any], Any]]:

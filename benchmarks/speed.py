@@ -1,6 +1,6 @@
 """Times rotdet beside its peers, and checks that they give the same answers.
 
-python benchmarks/speed.py [ROW...] --peer-python PYTHON... --dota LABELS --ssdd DATA --model DIR
+python benchmarks/speed.py --peer-python PYTHON... --dota LABELS --ssdd DATA --model DIR
 
 Each peer runs in the first of the Pythons that has it, and is skipped if none has. Rows that need
 data or a model are skipped without them.
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import commands
 import jax
 import numpy as np
 import workloads
@@ -91,6 +92,16 @@ def difference(ours: Any, theirs: np.ndarray) -> str:
     return f"{np.abs(ours - theirs).max() / np.abs(theirs).max():.0e}"
 
 
+def print_header() -> None:
+    print("| Work | rotdet | Peers | Ratio to the fastest | Difference |\n" + "|---" * 5 + "|")
+
+
+def print_row(title: str, seconds: float, peers: dict[str, float], gap: str = "") -> None:
+    theirs = ", ".join(f"{peer} {in_words(time)}" for peer, time in peers.items())
+    ratio = f"{min(peers.values()) / seconds:.1f}" if peers else ""
+    print(f"| {title} | {in_words(seconds)} | {theirs} | {ratio} | {gap} |", flush=True)
+
+
 def hold(contest: Contest, pythons: list[str]) -> None:
     seconds, answer = best_time(contest.ours)
     rivals = {}
@@ -103,22 +114,27 @@ def hold(contest: Contest, pythons: list[str]) -> None:
                 if result.exists():
                     rivals[peer] = dict(np.load(result))
                     break
-    cells = [contest.title, in_words(seconds), "", "", ""]
-    if rivals:
-        best = min(rivals.values(), key=lambda rival: rival["seconds"])
-        cells[2] = ", ".join(f"{peer} {in_words(r['seconds'])}" for peer, r in rivals.items())
-        cells[3] = f"{best['seconds'] / seconds:.1f}"
-        cells[4] = difference(answer, best["answer"]) if contest.comparable else ""
-    print("|", " | ".join(cells), "|", flush=True)
+    best = min(rivals.values(), key=lambda rival: rival["seconds"], default=None)
+    gap = difference(answer, best["answer"]) if best and contest.comparable else ""
+    print_row(contest.title, seconds, {peer: r["seconds"] for peer, r in rivals.items()}, gap)
 
 
 if __name__ == "__main__":
     groups = {group.__name__: group for group in (overlaps, suppression, gradients, step)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(groups), help=", ".join(groups))
+    parser.add_argument("--rows", nargs="+", choices=[*groups, "commands"])
     parser.add_argument("--peer-python", nargs="+", default=[sys.executable])
+    parser.add_argument("--dota", type=Path, help="DOTA's label files")
+    parser.add_argument("--ssdd", type=Path)
+    parser.add_argument("--model", type=Path, help="a workdir trained on SSDD")
     options = parser.parse_args()
-    print("| Work | rotdet | Peers | Ratio to the fastest | Difference |\n" + "|---" * 5 + "|")
-    for name in options.rows:
-        for contest in groups[name]():
-            hold(contest, options.peer_python)
+    print_header()
+    for name in options.rows or [*groups, "commands"]:
+        if name == "commands":
+            for row in commands.rows(
+                options.dota, options.ssdd, options.model, options.peer_python
+            ):
+                print_row(*row)
+        else:
+            for contest in groups[name]():
+                hold(contest, options.peer_python)

@@ -1,5 +1,6 @@
 """Seeded inputs for the speed benchmarks, and rotdet's training step on them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 from rotdet import geometry, load_config
 from rotdet.data.padding import capacity_for, stack_examples
 from rotdet.detectors.assembly import build_detector, fill_model_settings
-from rotdet.training.state import initial_state, make_optimiser
+from rotdet.training.state import State, initial_state, make_optimiser
 from rotdet.training.step import Controls, make_step, replicate, shard
 
 CLASSES = 15
+CONTROLS = Controls(np.float32(1e-6), np.float32(0), np.zeros((1, 1), np.float32))
 
 
 def scattered(count: int, side: float, seed: int = 0) -> np.ndarray:
@@ -39,14 +41,23 @@ def scenes(count: int, side: int, objects: int) -> tuple[np.ndarray, np.ndarray]
     return images, scattered(count * objects, side).reshape(count, objects, 5)
 
 
-def retinanet_step(images: np.ndarray, boxes: np.ndarray) -> Callable[[], Any]:
-    """ResNet-50, KLD and SGD on one device, with the peers' nine anchors and frozen layers."""
+@functools.cache
+def retinanet() -> tuple[Any, Any, State]:
+    """ResNet-50, KLD and SGD, with the peers' nine anchors and frozen layers."""
     network = ["weights=none", "frozen_norms=true", "frozen_stages=2", "anchor_ratios=0.5,1,2"]
     training = ["train.optimiser=sgd", "train.backbone_rate=1"]
     config = load_config("retinanet", [*(f"model.{s}" for s in network), *training]).to_dict()
     config["model"] = fill_model_settings(config["model"])
     detector = build_detector(config["model"], config["loss"], CLASSES)
-    optimiser, labels = make_optimiser(config["train"]), np.arange(boxes.shape[1]) % CLASSES
+    optimiser = make_optimiser(config["train"])
+    start = initial_state(detector, config, optimiser)
+    # Without trained norms, the features would grow with each block.
+    scales = {name: x / 2 for name, x in start.fixed.items() if name.endswith("/scale")}
+    return detector, make_step(detector, optimiser), start._replace(fixed=start.fixed | scales)
+
+
+def _batch(images: np.ndarray, boxes: np.ndarray) -> dict[str, jax.Array]:
+    labels = np.arange(boxes.shape[1]) % CLASSES
     examples = [
         {
             "image": image,
@@ -56,16 +67,23 @@ def retinanet_step(images: np.ndarray, boxes: np.ndarray) -> Callable[[], Any]:
         }
         for image, own in zip(images, boxes, strict=True)
     ]
-    batch = shard(stack_examples(examples, capacity_for([labels])), 1)
-    state, step = (
-        replicate(initial_state(detector, config, optimiser), 1),
-        make_step(detector, optimiser),
-    )
-    controls = Controls(np.float32(1e-6), np.float32(0), np.zeros((1, 1), np.float32))
+    return shard(stack_examples(examples, capacity_for([labels])), 1)
+
+
+def retinanet_step(images: np.ndarray, boxes: np.ndarray) -> Callable[[], Any]:
+    _, step, start = retinanet()
+    state, batch = replicate(start, 1), _batch(images, boxes)
 
     def take() -> Any:
         nonlocal state
-        state, metrics, _ = step(state, batch, controls)
-        return jax.block_until_ready(metrics["loss"])
+        state, metrics, _ = step(state, batch, CONTROLS)
+        assert np.isfinite(metrics["loss"])
 
     return take
+
+
+def step_bytes(side: int) -> int:
+    """The temporary memory of the compiled step on one image with 3,000 objects."""
+    _, step, start = retinanet()
+    lowered = step.lower(start, _batch(*scenes(1, side, 3000)), CONTROLS)
+    return lowered.compile().memory_analysis().temp_size_in_bytes

@@ -1,4 +1,4 @@
-"""What `rotdet train` runs with no --config: the anchor-free detector, fitted to data and device."""
+"""What `rotdet train` runs with no --config: the anchor-free detector, fitted to the data."""
 
 from ml_collections import ConfigDict
 

@@ -55,7 +55,7 @@ class Augmentation:
             image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         if self.brightness:
             gain = math.exp(rng.uniform(-self.brightness, self.brightness))
-            image = cv2.convertScaleAbs(image, alpha=gain)
+            cv2.convertScaleAbs(image, image, alpha=gain)
         return image
 
 

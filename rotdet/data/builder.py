@@ -6,14 +6,16 @@ import hashlib
 import io
 import json
 import math
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 
 from rotdet import buckets, console
@@ -28,6 +30,16 @@ _PREPARATIONS_KEPT = 4  # For each data set; every edit of a label makes another
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
         """These data sets are not in tfds's public bucket, and asking it stalls offline."""
+
+
+class _UncompressedWriter(tfds.core.writer.ExampleWriter):
+    """Photographs hardly shrink without loss, and unpacking them took half of a crop's time."""
+
+    def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
+        for _, example in examples:
+            writer.write(example)
+        writer.close()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +97,9 @@ class RotatedObjects(tfds.core.GeneratorBasedBuilder):
             metadata=tfds.core.MetadataDict(classes=self.classes),
             disable_shuffling=True,
         )
+
+    def _example_writer(self) -> _UncompressedWriter:
+        return _UncompressedWriter(self.info.file_format)
 
     def download_and_prepare(self, *, download_config: Any = None, **arguments: Any) -> None:
         config = (download_config or tfds.download.DownloadConfig()).replace(try_download_gcs=False)

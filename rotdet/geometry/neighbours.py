@@ -12,9 +12,17 @@ _MOST_STRIPS = 1 << 12
 _CHUNK = 1 << 13  # Keeps a kernel's temporaries in the processor's cache.
 
 
-def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class TooManyPairs(Exception):
+    pass
+
+
+def _ranges(
+    starts: np.ndarray, stops: np.ndarray, most: float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
     """Every (i, j) with starts[i] <= j < stops[i]."""
     counts = stops - starts
+    if counts.sum() > most:
+        raise TooManyPairs
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (stops - np.cumsum(counts))[owners]
 
@@ -24,14 +32,16 @@ def touching_pairs(
     b: Float[Array, "m 4"],
     groups_a: Int[Array, " n"],
     groups_b: Int[Array, " m"],
+    most: float = np.inf,
 ) -> tuple[Int[Array, " pairs"], Int[Array, " pairs"]]:
     """Indices of the upright bounds in `a` and `b` that overlap and share a group.
 
-    The plane is cut into horizontal strips, and each strip is swept along x.
+    The plane is cut into horizontal strips, and each strip is swept along x. Raises
+    `TooManyPairs` rather than look at more than `most`.
     """
     if len(a) == 0 or len(b) == 0:
         return np.zeros(0, int), np.zeros(0, int)
-    left, top, right, bottom = np.concatenate([a, b]).T.copy()
+    left, top, right, bottom = np.hstack([a.T, b.T])
     groups = np.concatenate([groups_a, groups_b]).astype(np.int64)
     x_origin, y_origin = left.min(), top.min()
     height = max(3 * np.mean(bottom - top), (bottom.max() - y_origin) / (_MOST_STRIPS - 1), 1e-30)
@@ -48,7 +58,7 @@ def touching_pairs(
 
     def opening_within(outer: np.ndarray, inner: np.ndarray, tied: bool) -> list[np.ndarray]:
         starts = np.searchsorted(opens[inner], opens[outer], "left" if tied else "right")
-        i, j = _ranges(starts, np.searchsorted(opens[inner], closes[outer], "right"))
+        i, j = _ranges(starts, np.searchsorted(opens[inner], closes[outer], "right"), most)
         return [outer[i], inner[j]]
 
     i, j = np.hstack([opening_within(of_a, of_b, True), opening_within(of_b, of_a, False)[::-1]])
@@ -68,5 +78,6 @@ def measure_pairs(
     values = np.empty(len(i))
     for start in range(0, len(i), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        values[chunk] = measure(np.asfortranarray(a[i[chunk]]), np.asfortranarray(b[j[chunk]]))
+        pair = a.take(i[chunk], axis=0), b.take(j[chunk], axis=0)
+        values[chunk] = measure(*map(np.asfortranarray, pair))
     return values

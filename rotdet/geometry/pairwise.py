@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats
-from rotdet.geometry.dispatch import is_traced, jitted, on_host, run_compiled
+from rotdet.geometry.dispatch import is_traced, jitted, on_host, padded, run_compiled
 from rotdet.geometry.overlap import frames, iou, iou_of_frames
 
 _FEW_PAIRS = 1 << 11  # NumPy is done with these before JAX could be called.
-_CHUNK = 1 << 13
+_CHUNKS = 1 << 10, 1 << 13
 _TILE = 512
 _LISTED_PAIR_COST = 8  # In pairs of a whole tile.
 _PAIRS_SCREENED_AT_ONCE = 1 << 18
@@ -32,11 +32,10 @@ def _tile(a: Array, b: Array) -> Array:
     return iou_of_frames(a[:, :, None], b[:, None])
 
 
-def iou_at(a: Float[Array, "6 n"], b: Float[Array, "6 m"], i: Array, j: Array) -> np.ndarray:
+def _iou_at(a: Float[Array, "6 n"], b: Float[Array, "6 m"], i: Array, j: Array) -> np.ndarray:
     """The IoU of the pairs (i, j) of two stacks of `frames`."""
-    if len(i) <= _FEW_PAIRS:
-        return iou_of_frames(a.take(i, axis=1), b.take(j, axis=1))
-    rows, columns = (np.resize(k, (-(-len(k) // _CHUNK), _CHUNK)) for k in (i, j))
+    chunk = _CHUNKS[len(i) > _CHUNKS[1]]
+    rows, columns = (padded(k, (len(k) // chunk + 1) * chunk).reshape(-1, chunk) for k in (i, j))
     kernel = jitted(_listed_pairs)
     parts = [
         kernel(a.take(r, axis=1), b.take(c, axis=1)) for r, c in zip(rows, columns, strict=True)
@@ -77,7 +76,7 @@ def _on_cpu(boxes_a: np.ndarray, boxes_b: np.ndarray) -> np.ndarray:
     near = _near_pairs(a, b, len(corners) * _TILE**2 / _LISTED_PAIR_COST)
     if near is not None:
         result = np.zeros(shape, dtype)
-        result.ravel()[near] = iou_at(a, b, *np.divmod(near, shape[1]))
+        result.ravel()[near] = _iou_at(a, b, *np.divmod(near, shape[1]))
         return result
     a, b = (np.pad(stack, [(0, 0), (0, _TILE)]) for stack in (a, b))
     result, kernel = np.empty(shape, dtype), jitted(_tile)

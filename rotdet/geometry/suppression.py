@@ -30,12 +30,13 @@ def _greedy(shapes: Array, scores: Array, labels: Array, valid: Array, threshold
     def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
         undecided, keep = state
         _, best = jax.lax.top_k(jnp.where(undecided, priority, -jnp.inf), block)
-        hits = (overlaps(best) > threshold) & (labels[best][:, None] == labels[None])
+        hits = (computed_once(overlaps(best)) > threshold) & (labels[best][:, None] == labels[None])
         among_best = hits[:, best] & earlier
         # Those with no better rival in the block win. Its other boxes may wait for the next round.
         winners = undecided[best] & ~among_best.any(axis=0)
-        won = jnp.any((best[:, None] == slots) & winners[:, None], axis=0)
-        return undecided & ~won & ~jnp.any(hits & winners[:, None], axis=0), keep | won
+        won = ((best[:, None] == slots) & winners[:, None]).any(axis=0)
+        beaten = (hits & winners[:, None]).any(axis=0)
+        return undecided & ~won & ~beaten, keep | won
 
     return jax.lax.while_loop(lambda state: state[0].any(), settle, (valid, valid & False))[1]
 

@@ -39,7 +39,10 @@ def by_the_paper(predicted, logits, boxes, labels, ignore):
 @pytest.mark.parametrize("seed", range(3))
 def test_dynamic_assignment_follows_the_published_rule(seed):
     rng = np.random.default_rng(seed)
-    boxes, labels = random_boxes(rng, 11, 88, (3, 45)) + [4, 4, 0, 0, 0], rng.integers(3, size=11)
+    boxes, labels = (
+        np.add(random_boxes(rng, 11, 88, (3, 45)), [4, 4, 0, 0, 0]),
+        rng.integers(3, size=11),
+    )
     nearest = np.linalg.norm(POINTS[:, None] - boxes[:, :2], axis=-1).argmin(axis=1)
     predicted = np.abs(boxes[nearest] + rng.normal(size=(len(POINTS), 5)) * [2, 2, 2, 2, 0.1])
     logits, ignore = rng.normal(size=(len(POINTS), 3)), np.arange(11) == 4

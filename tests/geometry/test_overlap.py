@@ -75,3 +75,37 @@ def test_quadrilaterals_of_any_shape_match_shapely(whole_pixels):
     assert any(x.area < 0.9 * x.convex_hull.area for x, _ in shapes)
     expected = [polygon_iou(*pair) for pair, good in zip(shapes, valid, strict=True) if good]
     np.testing.assert_allclose(geometry.quad_iou(a[valid], b[valid, ::-1]), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "m", "spread"), [(700, 530, 60), (700, 530, 3000), (1, 5000, 60)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pairwise_in_tiles_or_by_neighbours_is_the_plain_iou(n, m, spread, dtype):
+    rng = np.random.default_rng(0)
+    a, b = (random_boxes(rng, count, spread).astype(dtype) for count in (n, m))
+    found = geometry.pairwise_iou(a, b)
+    assert found.dtype == dtype and found.any()
+    expected = geometry.iou(a[:, None], b[None])
+    np.testing.assert_allclose(found, expected, atol=50 * np.finfo(dtype).eps)
+
+
+def test_plain_calls_on_many_lengths_compile_nothing_new(caplog):
+    def work(count):
+        boxes = jax.device_put(random_boxes(np.random.default_rng(count), count, 300).astype("f4"))
+        scores = jax.device_put(np.linspace(0, 1, count, dtype="f4"))
+        results = geometry.pairwise_iou(boxes, boxes), geometry.nms(boxes, scores, 0.1)
+        return (
+            *results,
+            geometry.iou(boxes, boxes),
+            geometry.from_points(geometry.to_corners(boxes)),
+        )
+
+    for count in (50, 400, 1100):
+        work(count)
+    with jax.log_compiles():
+        assert all(isinstance(x, jax.Array) for count in range(3, 1100, 97) for x in work(count))
+    assert "Compiling" not in caplog.text
+
+
+def test_equal_boxes_are_at_rest():
+    gradients = jax.vmap(jax.grad(geometry.iou, (0, 1)))(A, A)
+    np.testing.assert_allclose(gradients, 0, atol=1e-5)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
@@ -67,3 +69,13 @@ def test_touching_pairs_are_those_of_brute_force():
     touch = ((a[:, None, :2] < b[None, :, 2:]) & (b[None, :, :2] < a[:, None, 2:])).all(-1)
     expected = np.argwhere(touch & (in_a[:, None] == in_b)).tolist()
     assert sorted(np.transpose(touching_pairs(a, b, in_a, in_b)).tolist()) == expected
+
+
+def test_a_pile_of_weak_boxes_under_many_separate_ones_is_not_paired_up():
+    separate = np.c_[100.0 * np.arange(3000), np.tile([0, 20, 10, 0], (3000, 1))]
+    boxes = np.vstack([separate, np.tile([0, 500, 20, 10, 0], (60_000, 1))])
+    tracemalloc.start()
+    kept = geometry.scene_nms(boxes, np.linspace(1, 0, len(boxes)), 0.1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.flatnonzero(kept).tolist() == list(range(3001)) and peak < 300e6

@@ -1,0 +1,118 @@
+"""Runs the commands and examples of the README and the manual, on tiny data and a tiny network."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from PIL import Image
+
+import rotdet
+from rotdet.cli.main import build_parser
+from rotdet.data.synthetic import write_scenes
+from rotdet.training import hosts, run
+from tests.support import ROOT, SMALLEST, write_tree
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INSTALLING = ("make", "pip", "source")
+
+
+def blocks(page):
+    """The language, title and text of each."""
+    pattern = r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```'
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def stage(tmp_path, trained, monkeypatch):
+    """A folder with every file that the pages mention."""
+    monkeypatch.chdir(tmp_path)
+    scenes = write_scenes(tmp_path / "DATA", {"train": 6, "val": 2, "test": 2})
+    for name in ("my-data", "more-data", "HRSC2016", "SSDD"):
+        shutil.copytree(scenes, name)
+    shutil.copytree(scenes / "test/images", "photos")
+    for name in ("harbour.jpg", "a.jpg", "b.jpg", "scene.tif"):
+        Image.open("photos/test0000.png").save(name)
+    shutil.copytree(trained, "runs/ships", ignore=shutil.ignore_patterns("scenes", "checkpoints"))
+    for name, image in (("results.zip", "val0000"), ("tiles.zip", "a__1__0___0")):
+        with zipfile.ZipFile(name, "w") as archive:
+            archive.writestr("Task1_boat.txt", f"{image} 0.9 1 1 9 1 9 9 1 9")
+    text = {"train/IMG_1.gt": "0 0 5 5 40 10 0.1", "train/IMG_1.JPG": (64, 64)}
+    write_tree(tmp_path / "MSRA-TD500", text)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+
+    def shrunk(config, check=run.checked_settings):
+        asked = check(config)
+        settings = [*SMALLEST, "train.steps=1", f"data.path={asked['data']['path']}"]
+        small = check(rotdet.load_config("demo", settings))
+        small["train"]["init"] = asked["train"]["init"]
+        return small
+
+    monkeypatch.setattr(run, "checked_settings", shrunk)
+    monkeypatch.setattr(hosts, "_connect", lambda *_: None)  # tests/training runs real pods.
+
+
+def run_command(line, cli, monkeypatch):
+    line = line.replace("gs://", "").rstrip('"& ')
+    if launched := re.search("python launch.py (.*)", line):
+        monkeypatch.setattr(sys, "argv", ["launch.py", *shlex.split(launched[1])])
+        with pytest.raises(SystemExit, match=r"^0$"):
+            runpy.run_path(str(ROOT / "launch.py"), run_name="__main__")
+    elif (words := shlex.split(line, comments=True)) and words[0] not in INSTALLING:
+        status, _, said = cli(*words[1:])
+        assert (words[0], status) == ("rotdet", 0), f"{line}\n{said}"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(not title for _, title, _ in blocks(page))],
+    ids=lambda page: page.name,
+)
+def test_a_pages_examples_run(page, stage, cli, monkeypatch):
+    names = {}
+    for language, _, text in blocks(page):
+        assert language in ("sh", "python")
+        if language == "python":
+            exec(text, names)
+        else:
+            for line in text.replace("\\\n", " ").splitlines():
+                run_command(line, cli, monkeypatch)
+    if "detect" in names:
+        corners, *_ = names["detect"]("harbour.jpg")
+        expected = rotdet.Detector.load("runs/ships")("harbour.jpg").corners
+        assert len(corners) and corners == pytest.approx(expected, abs=0.01)
+    if "get_config" in names:
+        boxes = [12, 9, 36, 12, 0.5], [10, 10, 40, 10, 0.3]
+        assert names["get_config"]().loss.function(*boxes) > 0
+
+
+def test_a_loss_a_backbone_and_a_format_are_added_as_the_manual_says(tmp_path):
+    for folder in ("rotdet", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for language, title, text in blocks(ROOT / "docs/architecture.md"):
+        if language == "diff":
+            lines, text = text.splitlines(keepends=True), (tmp_path / title).read_text()
+            for above, added in zip(lines[::2], lines[1::2], strict=True):
+                assert text.count(above[1:]) == 1
+                text = text.replace(above[1:], above[1:] + added[1:])
+        (tmp_path / title).write_text(text)
+    write_tree(tmp_path / "data", {"a.png": (64, 64), "a.boxes": "30 30 40 12 0.3 fishing boat"})
+    settings = [*SMALLEST, "model.backbone=plain", "loss.name=hellinger", "train.steps=2"]
+    code = "import sys, rotdet.cli.main as cli; sys.exit(cli.main(sys.argv[1:]))"
+    command = [sys.executable, "-c", code, "train", "--data=data", "--workdir=run"]
+    command += [f"--set={setting}" for setting in settings]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert all(word in result.stderr for word in ("fishing boat", "on plain", "loss hellinger"))
+
+
+def test_every_commands_help_has_an_example_that_parses():
+    parser = build_parser()
+    (commands,) = (action for action in parser._actions if action.dest == "command")
+    for name, command in commands.choices.items():
+        example = command.format_help().split("example: rotdet ")[1]
+        assert parser.parse_args(example.split()).command == name

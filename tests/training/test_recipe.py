@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from rotdet import geometry, load_config, read_dataset
+from rotdet.data.formats import dota
+from rotdet.training.config import checked_settings
+from rotdet.training.planning import plan_run
+from tests.support import sample, write_tree
+
+
+def planned(folder, sides, degrees, labels=0):
+    rng = np.random.default_rng(0)
+    angles = np.radians(rng.uniform(-degrees, degrees, 200))
+    boxes = np.c_[rng.uniform(100, 400, (200, 2)), np.broadcast_to(sides, (200, 2)), angles]
+    objects = sample(geometry.to_corners(boxes), np.broadcast_to(labels, 200))
+    write_tree(folder, {"a.png": (512, 512), "a.txt": dota.label_text(objects, "ab")})
+    settings = checked_settings(load_config("default", [f"data.path={folder}"]))
+    return plan_run(settings, read_dataset(folder)).config
+
+
+@pytest.mark.parametrize(("degrees", "expected"), [(25, ("none", 20)), (90, ("both", 180))])
+def test_data_with_an_upright_is_not_flipped_or_turned_over(tmp_path, degrees, expected):
+    augment = planned(tmp_path, (80, 16), degrees)["augment"]
+    assert (augment["flip"], augment["rotate_degrees"]) == expected
+
+
+def test_specks_get_a_finer_stride(tmp_path):
+    assert planned(tmp_path / "a", (9, 4), 90)["model"]["min_level"] == 2
+    assert planned(tmp_path / "b", (30, 12), 90)["model"]["min_level"] == 3
+
+
+def test_a_rare_class_of_large_objects_gets_room_and_balancing(tmp_path):
+    rare = np.arange(200) < 5
+    config = planned(tmp_path / "a", np.where(rare[:, None], (260, 150), (20, 10)), 90, 1 * rare)
+    assert config["data"]["balance"] and abs(config["data"]["crop_size"] - 300) <= 16
+    assert config["model"]["max_level"] == 6
+    assert not planned(tmp_path / "b", (20, 10), 90, np.arange(200) % 2)["data"]["balance"]
