@@ -34,7 +34,7 @@ def get_config() -> ConfigDict:
         keep_colour="",
         zoom=(0.8, 1.25),
         brightness=0.2,
-        background=0.15,
+        overhang=0.0,
         plain_finish=0.0,
     )
     config.model = dict(

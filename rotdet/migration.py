@@ -4,7 +4,7 @@ from typing import Any
 
 # The settings that format 2 added, at the values that describe every run of format 1.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "augment": {"background": 0.15, "plain_finish": 0.0},
+    "augment": {"overhang": 0.0, "plain_finish": 0.0},
     "model": {"size": None, "stages": 4},
     "loss": {"iou_weight": 0.0},
     "train": {"accumulate": 1, "average": 0.0, "init": None, "profile": []},

@@ -15,6 +15,7 @@ from rotdet.errors import InputError, unknown
 Example = Mapping[str, np.ndarray]
 
 _FLIPS = {"none": (0, 0), "horizontal": (1, 0), "both": (1, 1)}
+_ON_AN_OBJECT = 0.85  # The share of crops placed over an object rather than anywhere.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Augmentation:
     keep_colour: Sequence[int] = ()  # Images with these labels are never made grey.
     zoom: Sequence[float] = (1.0, 1.0)
     brightness: float = 0.0  # Pixels are multiplied by up to exp(+-brightness).
-    background: float = 0.15  # The share of crops placed anywhere, rather than over an object.
+    overhang: float = 0.0  # The share of a crop that may lie beyond the image, as padding does.
     even_classes: bool = False  # A crop seeks each class in its image equally often.
 
     def __post_init__(self) -> None:
@@ -60,11 +61,11 @@ class Augmentation:
 
 
 def _place(
-    frame: np.ndarray, objects: np.ndarray, side: int, background: float, rng: np.random.Generator
+    frame: np.ndarray, objects: np.ndarray, side: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The crop's top left, within the image where it fits, and usually around a whole object."""
     low, high = np.sort([frame[:2], frame[2:] - side], axis=0)
-    if len(objects) and rng.random() < 1 - background:
+    if len(objects) and rng.random() < _ON_AN_OBJECT:
         extent = geometry.bounds(objects[rng.integers(len(objects))])
         low, high = np.clip(np.sort([extent[:2], extent[2:] - side], axis=0), low, high)
     return np.round(low + (high - low) * rng.random(2))
@@ -78,10 +79,11 @@ def random_crop(
     linear = augmentation.linear_map(rng)
     corners = example["corners"].astype(float) @ linear.T
     frame = geometry.bounds(np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T)
+    frame[2:] += augmentation.overhang * side
     sought = ~example["ignore"]
     if augmentation.even_classes and sought.any():
         sought &= example["labels"] == rng.choice(np.unique(example["labels"][sought]))
-    origin = _place(frame, corners[sought], side, augmentation.background, rng)
+    origin = _place(frame, corners[sought], side, rng)
     # Labels put a pixel's centre at +0.5; OpenCV puts it on the integer.
     shift = linear @ [0.5, 0.5] - 0.5 - origin
     image = cv2.warpAffine(example["image"], np.c_[linear, shift], (side, side))

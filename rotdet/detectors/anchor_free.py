@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, UInt8
+from jaxtyping import Array, Int, UInt8
 
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.dynamic import DynamicStage
@@ -11,6 +11,18 @@ from rotdet.detectors.regression import Regression
 from rotdet.detectors.stage import Batch, Stage
 from rotdet.models.fpn import DeepFPN
 from rotdet.models.heads import DenseHead, Towers
+
+
+def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
+    """The numbers of each anchor and of those around it. At a map's border, some repeat."""
+    found, first = [], 0
+    for grid in grids:
+        numbers = first + np.arange(np.prod(grid)).reshape(grid)
+        padded = np.pad(numbers, [(1, 1), (1, 1), (0, 0)], "edge")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (0, 1))
+        found.append(np.roll(windows.reshape(-1, 9), -4, axis=1))
+        first += numbers.size
+    return np.concatenate(found)
 
 
 class AnchorFree(nn.Module):
@@ -28,7 +40,8 @@ class AnchorFree(nn.Module):
         maps, levels = self.neck(self.backbone(images, targets is not None)), self.neck.levels
         per_cell = self.anchors.per_cell
         head = DenseHead(self.towers, per_cell, self.classes, self.regression.size, name="head")
-        counts = [per_cell * x.shape[1] * x.shape[2] for x in maps]
-        strides = jnp.asarray(np.repeat(np.exp2(levels), counts), jnp.float32)
+        grids = [(*x.shape[1:3], per_cell) for x in maps]
+        strides = np.repeat(np.exp2(levels), np.prod(grids, axis=1))
+        cells = {"strides": jnp.asarray(strides), "neighbours": jnp.asarray(_neighbours(grids))}
         anchors = self.anchors.for_maps(levels, maps)
-        return [DynamicStage(*head(maps), anchors, self.regression, False, strides=strides)]
+        return [DynamicStage(*head(maps), anchors, self.regression, False, **cells)]

@@ -57,7 +57,7 @@ _ANCHOR_FREE_HEAD = {
     "anchor_ratios": (1,),
 }
 SIZES: dict[str, dict[str, Any]] = {
-    "nano": {"backbone": "n24", "stages": 3, "width": 48},
+    "nano": {"backbone": "light", "stages": 3, "width": 48},
     "small": {"backbone": "resnet18", "stages": 3, "width": 48},
     "medium": {"backbone": "resnet34", "stages": 4, "width": 128},
     "large": {"backbone": "resnet50", "stages": 4, "width": 192},

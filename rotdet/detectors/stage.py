@@ -70,14 +70,16 @@ class Stage:
     def scores(self) -> Float[Array, "batch anchors classes"]:
         return jax.nn.sigmoid(self.logits)
 
+    def shapes(self, rows: Int[Array, "batch *n"], labels: Int[Array, "batch *n"]) -> Array:
+        """What the anchors at `rows` predict for objects of these classes."""
+        return self.regression.decode(take_rows(self.outputs, rows), take_rows(self.anchors, rows))
+
     def detect(self, limit: int, min_score: Array | float, nms_iou: float) -> Candidates:
         """The `limit` best pairs of anchor and class, decoded, with the mask that NMS keeps."""
         count, slots, classes = (scores := self.scores()).shape
         scores, best = jax.lax.top_k(scores.reshape(count, -1), min(limit, slots * classes))
         rows, labels = best // classes, best % classes
-        shapes = self.regression.decode(
-            take_rows(self.outputs, rows), take_rows(self.anchors, rows)
-        )
+        shapes = self.shapes(rows, labels)
         suppress = jax.vmap(geometry.nms, in_axes=(0, 0, None, 0, 0))
         kept = suppress(shapes, scores, nms_iou, labels, (scores >= min_score) & (scores > 0))
         return Candidates(shapes, scores, labels, kept)

@@ -85,7 +85,8 @@ def _edge_inside(xp: Any, a: Frames, middle: Frames, along: Frames, length: Arra
         reach = xp.where(parallel, xp.inf, xp.abs(inverse) * side / 2)
         start, stop = (_clip(xp, -at * inverse + end, start, stop) for end in (-reach, reach))
         # An edge that lies on one of A's counts half, so equal boxes are at rest.
-        share *= xp.where(parallel, (xp.sign(side / 2 - xp.abs(at)) + 1) / 2, 1)
+        depth = side / 2 - xp.abs(at)
+        share *= xp.where(parallel, xp.where(xp.abs(depth) < 1e-6 * side, 0.5, depth > 0), 1)
     inside = computed_once(share * (stop - start))
     return inside, computed_once(inside * (start + stop) / 2)
 

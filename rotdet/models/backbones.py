@@ -27,8 +27,7 @@ _V1D = functools.partial(_DEEP, stem="deep")
 
 BACKBONES = {
     "tiny": _resnet((1, 1, 1, 1), width=16, stem="light"),
-    "n24": _resnet((1, 1, 1, 1), width=24, stem="light"),
-    "n32": _resnet((1, 1, 1, 1), width=32, stem="light"),
+    "light": _resnet((1, 1, 1, 1), width=24, stem="light"),
     "resnet18": _resnet((2, 2, 2, 2), "timm/resnet18.tv_in1k"),
     "resnet34": _resnet((3, 4, 6, 3), "timm/resnet34.a1_in1k"),
     "resnet50": _DEEP((3, 4, 6, 3), "timm/resnet50.tv_in1k"),

@@ -26,7 +26,7 @@ _RANGES = {
     "data.validation_fraction": (0, 0.5),
     "augment.rotate_probability": (0, 1),
     "augment.grey_probability": (0, 1),
-    "augment.background": (0, 1),
+    "augment.overhang": (0, 0.5),
     "augment.plain_finish": (0, 1),
     "model.width": (1, 4096),
     "model.min_level": (2, 5),

@@ -62,7 +62,7 @@ def _crop_size(census: Census, sizing: Sizing, anchor_free: bool) -> int:
     if anchor_free:
         by_class = (census.diagonals[census.labels == label] for label in set(census.labels))
         # An accelerator needs large crops to be busy.
-        needs += [96 if jax.default_backend() == "cpu" else 512, *map(np.median, by_class)]
+        needs += [128 if jax.default_backend() == "cpu" else 512, *map(np.median, by_class)]
     else:
         needs += [128, sizing.object_size * 2 / 3]
     return min(sizing.image_size, 32 * round(max(needs) / 32))

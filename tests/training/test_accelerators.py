@@ -92,7 +92,8 @@ def test_3000_objects_are_all_assigned_in_little_memory(name):
         parts = logits, outputs, anchors, regression, True
         if name == "retinanet":
             return Stage(*parts).match(batch)
-        return DynamicStage(*parts, strides=anchors[0, :, 2] / network.anchors.size).match(batch)
+        strides = anchors[0, :, 2] / network.anchors.size
+        return DynamicStage(*parts, strides=strides, neighbours=None).match(batch)
 
     given = np.zeros((*anchors.shape[:2], 15), "f4"), np.zeros(anchors.shape, "f4"), batch
     compiled = jax.jit(match).lower(*given).compile()
