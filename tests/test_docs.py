@@ -47,10 +47,10 @@ def stage(tmp_path, trained, monkeypatch):
 
     def shrunk(config, check=run.checked_settings):
         asked = check(config)
-        settings = [*SMALLEST, "train.steps=1", f"data.path={asked['data']['path']}"]
-        small = check(rotdet.load_config("demo", settings))
-        small["train"]["init"] = asked["train"]["init"]
-        return small
+        settings = ["train.steps=1", f"data.path={asked['data']['path']}"]
+        if model := asked["train"]["init"]:
+            return check(rotdet.load_config("default", [*settings, f"train.init={model}"]))
+        return check(rotdet.load_config("demo", [*settings, *SMALLEST]))
 
     monkeypatch.setattr(run, "checked_settings", shrunk)
     monkeypatch.setattr(hosts, "_connect", lambda *_: None)  # tests/training runs real pods.

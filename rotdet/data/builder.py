@@ -98,6 +98,9 @@ class RotatedObjects(tfds.core.GeneratorBasedBuilder):
             disable_shuffling=True,
         )
 
+    def is_prepared(self) -> bool:
+        return self.data_path.exists() and super().is_prepared()  # tfds warns of an absent folder.
+
     def _example_writer(self) -> _UncompressedWriter:
         return _UncompressedWriter(self.info.file_format)
 

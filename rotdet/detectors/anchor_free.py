@@ -41,7 +41,12 @@ class AnchorFree(nn.Module):
         per_cell = self.anchors.per_cell
         head = DenseHead(self.towers, per_cell, self.classes, self.regression.size, name="head")
         grids = [(*x.shape[1:3], per_cell) for x in maps]
-        strides = np.repeat(np.exp2(levels), np.prod(grids, axis=1))
-        cells = {"strides": jnp.asarray(strides), "neighbours": jnp.asarray(_neighbours(grids))}
-        anchors = self.anchors.for_maps(levels, maps)
-        return [DynamicStage(*head(maps), anchors, self.regression, False, **cells)]
+        stage = DynamicStage(
+            *head(maps),
+            self.anchors.for_maps(levels, maps),
+            self.regression,
+            horizontal=False,
+            strides=jnp.asarray(np.repeat(np.exp2(levels), np.prod(grids, axis=1))),
+            neighbours=jnp.asarray(_neighbours(grids)),
+        )
+        return [stage]

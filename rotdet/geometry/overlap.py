@@ -118,7 +118,7 @@ def _traceable_intersection() -> Callable[[Array, Array], Array]:
         return computed_once(_area(jnp, frames(a), frames(b)))
 
     @area.defjvp
-    def change(boxes: tuple[Array, Array], moves: tuple[Array, Array]) -> Frames:
+    def change(boxes: tuple[Array, Array], moves: tuple[Array, Array]) -> Any:
         a, b = map(frames, boxes)
         slopes = *_area_gradient(jnp, b, a), *_area_gradient(jnp, a, b)
         steps = *columns(moves[0], 5), *columns(moves[1], 5)

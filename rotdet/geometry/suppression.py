@@ -20,7 +20,7 @@ def _greedy(shapes: Array, scores: Array, labels: Array, valid: Array, threshold
     block, slots = min(_BLOCK, len(shapes)), jnp.arange(len(shapes))
     priority = jnp.nan_to_num(scores, nan=jnp.finfo(scores.dtype).min)
     earlier = np.triu(np.ones((block, block), bool), 1)
-    stack = jnp.stack(frames(shapes)) if shapes.ndim == 2 else None
+    stack: Array = jnp.stack(frames(shapes)) if shapes.ndim == 2 else None
 
     def overlaps(best: Array) -> Array:
         if stack is None:

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
 import numpy as np
@@ -83,8 +83,17 @@ class Detector:
         limit = max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
         return self.stages(variables, images)[-1].detect(limit, min_score, self._nms_iou)
 
-    def __call__(self, image: ImageLike, **options: Any) -> Detections:
-        """Detections in a path, or an RGB array of (height, width, 3). See `stream` for options."""
+    @overload
+    def __call__(self, image: ImageLike, **options: Any) -> Detections: ...
+    @overload
+    def __call__(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[Detections]: ...
+    def __call__(self, image: Any, **options: Any) -> Any:
+        """Detections in a path, or an RGB array of (height, width, 3). See `stream` for options.
+
+        A list of those, or an array of (n, height, width, 3), gives a list.
+        """
+        if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
+            return list(self.stream(image, **options))
         (found,) = self.stream([image], **options)
         return found
 

@@ -38,7 +38,7 @@ class Graph:
     def several(self, operator: str, count: int, *inputs: Value, **attributes: Any) -> list[str]:
         outputs = [f"v{next(self._numbers)}" for _ in range(count)]
         self._nodes.append(
-            helper.make_node(operator, map(self._name, inputs), outputs, **attributes)
+            helper.make_node(operator, [*map(self._name, inputs)], outputs, **attributes)
         )
         return outputs
 
@@ -63,9 +63,8 @@ class Graph:
         known |= zip(jaxpr.invars, arguments, strict=True)
 
         def read(atom: Any) -> Value:
-            return (
-                np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
-            )
+            dtype = atom.aval.dtype
+            return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             results = self._apply(equation, [read(atom) for atom in equation.invars])
@@ -80,8 +79,10 @@ class Graph:
             return self._while(inputs, **options)
         if name not in RULES:
             raise NotImplementedError(name)
-        avals = ([atom.aval for atom in atoms] for atoms in (equation.invars, equation.outvars))
-        result = RULES[name](self, inputs, *avals, options)
+        given, made = (
+            [atom.aval for atom in atoms] for atoms in (equation.invars, equation.outvars)
+        )
+        result = RULES[name](self, inputs, given, made, options)
         return result if isinstance(result, list) else [result]
 
     def _while(

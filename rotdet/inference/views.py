@@ -1,5 +1,6 @@
 """The tiles, scales and flips in which an image is shown to the network, and their merging."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from rotdet.data.tiling import Sizing, Tile, plan_tiles
 
 _TILE_SIDE = 1024
 _COARSEST_STRIDE = 32
+_MARGIN = 32
 _BORDER = 3  # Pixels. A box this near a tile's inner border has probably been cut by it.
 
 
@@ -31,7 +33,9 @@ class Sighting(NamedTuple):
 def _sides(sizing: Sizing) -> list[int]:
     """The few sizes that views are padded to, so that mixed images share compilations."""
     sides = [-(-sizing.image_size // _COARSEST_STRIDE) * _COARSEST_STRIDE]
-    largest = max(_TILE_SIDE, sides[0])
+    # Tiles overlap by a large object's size, which may be at most half of them.
+    roomy = math.ceil(2 * (sizing.object_size + _MARGIN) / _COARSEST_STRIDE) * _COARSEST_STRIDE
+    largest = max(_TILE_SIDE, sides[0], min(roomy, 4 * _TILE_SIDE))
     while sides[-1] < largest:
         sides.append(min(2 * sides[-1], largest))
     return sides
@@ -54,7 +58,7 @@ def plan_views(
     for zoom in scales:
         scale = sizing.scale_for(size) * zoom
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
-        overlap = float(np.clip(sizing.object_size * zoom + 32, 64, side / 2))
+        overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
         for tile in plan_tiles(size, scale, side, overlap):
             for mirrored in (False, True)[: 1 + flip]:
                 yield View(tile, mirrored, 8 / scale)

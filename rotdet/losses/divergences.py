@@ -3,6 +3,8 @@
 No matrix is built or inverted, and sums have positive terms, so thin boxes keep their precision.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -20,7 +22,7 @@ def _cos_sin(theta: Array) -> tuple[Array, Array]:
 
 
 @_cos_sin.defjvp
-def _turn(angles: tuple[Array], turns: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _turn(angles: tuple[Array], turns: tuple[Array]) -> tuple[Any, Any]:
     cos, sin = _cos_sin(*angles)
     return (cos, sin), (-sin * turns[0], cos * turns[0])
 

@@ -29,9 +29,12 @@ def _connect(coordinator: str | None, count: int | None, index: int | None, time
     }
     # JAX's own handler would swallow a SIGTERM that comes before the first step.
     jax.config.update("jax_enable_preemption_service", False)
-    # GPU hosts would wait for each other to share out the tuning of programs that only one runs.
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
-    if (coordinator, count, index) != (None, None, None):
+    given = (coordinator, count, index) != (None, None, None)
+    if given or launched:
+        # GPU hosts would wait for each other to share out the tuning of programs that one runs.
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {flags}"
+    if given:
         address, _, port = (coordinator or "").rpartition(":")
         if not (address and port.isdigit()) or index not in range(count or 0):
             raise InputError(

@@ -54,6 +54,8 @@ class Loop:
     def run(self, state: State, batches: Iterator[Any]) -> None:
         clock, train = self.clock, self.train
         validated = math.floor(clock.done * train["validations"])
+        # Rows are written a step late: waiting for the one that is running would idle the device.
+        lag = min(1, train["log_every"] - 1)
         self._stretch, self._saves, self._last_save = _Stretch(), 0, time.monotonic()
         # The first batch waits for the data to be prepared, which a signal may still cut short.
         batches = itertools.chain([next(batches)], batches)
@@ -70,9 +72,8 @@ class Loop:
                     show(clock.done, self._log())
                     self._save(latest, validate, wait=finished or bool(stop))
                     validated = due
-                elif clock.step % train["log_every"] == 0:
-                    # Not the step that is running: waiting for it would leave the device idle.
-                    show(clock.done, self._log(leave=min(1, train["log_every"] - 1)))
+                elif (clock.step - lag) % train["log_every"] == 0:
+                    show(clock.done, self._log(leave=lag))
                 if stop:
                     console.say(f"Saved at step {clock.step}. The same command resumes the run.")
                     stopping.obey(stop)

@@ -5,8 +5,11 @@ import pytest
 import shapely
 from scipy.special import expit
 
+from rotdet.detectors.anchor_free import _neighbours
+from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED
-from rotdet.detectors.dynamic import assign_dynamically
+from rotdet.detectors.dynamic import DynamicStage, assign_dynamically
+from rotdet.detectors.regression import make_regression
 from tests.support import polygon, polygon_iou, random_boxes
 
 POINTS = 8.0 * np.indices((12, 12)).reshape(2, -1).T + 4
@@ -52,3 +55,16 @@ def test_dynamic_assignment_follows_the_published_rule(seed):
     expected = by_the_paper(predicted, logits, boxes, labels, ignore)
     assert np.sum(expected >= 0) > 11
     np.testing.assert_array_equal(jax.jit(assign_dynamically)(*given, padded), expected)
+
+
+def test_a_box_is_the_mean_of_the_neighbouring_cells_that_agree():
+    anchors = Anchors(4, 1, (1,)).boxes([3], [(3, 3)])
+    wanted = np.tile([500.0, 500, 8, 8, 0], (9, 1))
+    # The second is the first moved and lengthened by 2, with its sides written the other way.
+    wanted[4], wanted[5] = [12, 12, 40, 10, 0.1], [14, 12, 10, 42, 0.1 + np.pi / 2]
+    deltas = np.c_[(wanted - anchors)[:, :2] / 32, np.log(wanted[:, 2:4] / 32), wanted[:, 4]]
+    parts = (jnp.asarray(x)[None] for x in (np.zeros((9, 1)), deltas, anchors))
+    neighbours = jnp.asarray(_neighbours([(3, 3, 1)]))
+    stage = DynamicStage(*parts, make_regression("kld"), False, strides=None, neighbours=neighbours)
+    boxes = jax.jit(stage.shapes)(jnp.array([[4]]), jnp.array([[0]]))
+    np.testing.assert_allclose(boxes[0, 0], [13, 12, 41, 10, 0.1], atol=1e-4)

@@ -17,6 +17,7 @@ from rotdet.data.tiling import Sizing
 from rotdet.data.writing import Predicted, write_detections
 from rotdet.evaluation.protocols import score
 from rotdet.inference import views
+from rotdet.inference.views import plan_views
 from tests.support import area_ap_by_shapely, rectangle, sample, write_tree
 
 
@@ -39,6 +40,19 @@ def test_a_path_and_an_array_give_the_same_detections(detector, trained):
     np.testing.assert_allclose(
         geometry.quad_iou(geometry.to_corners(found.boxes), found.corners), 1
     )
+
+
+def test_a_batch_gives_each_images_detections(detector):
+    images = np.stack([make_scene(np.random.default_rng(seed))[0] for seed in range(3)])
+    for batch in (images, list(images)):
+        for found, image in zip(detector(batch), images, strict=True):
+            np.testing.assert_array_equal(found.corners, detector(image).corners)
+
+
+def test_tiles_grow_to_hold_the_large_objects_of_training():
+    sizing = Sizing(512, 1.0, (), object_size=900)
+    windows = np.array([view.tile.window for view in plan_views(sizing, (6000, 500), [1], False)])
+    assert len(windows) > 1 and (windows[:-1, 2] - windows[1:, 0] >= 900).all()
 
 
 def test_results_are_in_the_original_pixels_with_any_views(detector):
