@@ -107,7 +107,7 @@ def test_the_best_checkpoint_is_kept_beside_the_latest(scenes, tmp_path, monkeyp
     )
     settings = ["train.validations=3", "train.checkpoint_every=1", "train.profile=3,4"]
     train(scenes, folder := tmp_path / "run", *settings)
-    assert sorted(os.listdir(folder / "checkpoints")) == ["2", "5", "6"]
+    assert sorted(os.listdir(folder / "checkpoints")) == [".keep", "2", "5", "6"]
     assert workdir.open_model(folder / "best.safetensors")[1].step == 2
     assert workdir.open_model(folder)[1].step == 6
     events = next(folder.glob("tensorboard/events.*")).read_bytes()

@@ -19,7 +19,7 @@ from tests.support import ROOT
 ROWS = published_rows(CONFIGS / "published.csv")
 CONTROLS = Controls(np.float32(1e-3), np.float32(1), np.zeros((1, 3), np.float32))
 # Small enough to compile in seconds; the detector and its loss stay those of the row.
-SMALL = ["backbone=tiny", "width=8", "tower_depth=1", "min_level=4", "max_level=4"]
+SMALL = ["backbone=tiny", "stages=3", "width=8", "tower_depth=1", "min_level=4", "max_level=4"]
 SMALL = [f"model.{setting}" for setting in (*SMALL, "frozen_norms=true", "frozen_stages=5")]
 
 

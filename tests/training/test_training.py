@@ -11,9 +11,9 @@ from rotdet import InputError, read_dataset
 from rotdet.training import loop, planning, schedule
 from rotdet.training.config import checked_settings
 from rotdet.workdir import Workdir
-from tests.support import ROOT, metrics, python
+from tests.support import ROOT, SMALLEST, metrics, python
 
-SHORT = ["train.steps=6", "train.validations=1", "train.checkpoint_every=2", "train.log_every=1"]
+SHORT = [*SMALLEST, "train.steps=6", "train.checkpoint_every=2", "train.log_every=1"]
 
 
 def train(scenes, workdir, *settings):
