@@ -51,7 +51,7 @@ def contests(side: int, count: int) -> list[Contest]:
         stages = network.apply(unflatten_dict(variables, sep="/"), images)
         return stages[-1].detect(side**2 // 128, 0.05, 0.1)
 
-    peer, images = ("torchvision",), f"{count} images of {side} px"
+    peer, images = ("torchvision",), f"a batch of {count} at {side} px"
     predicting = compiled(predict, (start.variables, batch[0]))
     return [
         Contest("IoU, 4,000 x 4,000", "iou", boxes, compiled(geometry.pairwise_iou, boxes), peer),

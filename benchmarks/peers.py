@@ -3,6 +3,7 @@
 import collections
 import collections.abc
 import functools
+import importlib.util
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -161,9 +162,7 @@ def mmrotate(job: str, a: np.ndarray, b: np.ndarray) -> tuple[Work, Callable[[An
 if __name__ == "__main__":
     peer, job, given, result = sys.argv[1:]
     peers = {f.__name__: f for f in (powerboxes, torchvision, opencv, mmrotate)}
-    try:
+    if importlib.util.find_spec("cv2" if peer == "opencv" else peer):  # Absent peers are skipped.
         work, as_answer = peers[peer](job, *np.load(given).values())
-    except ModuleNotFoundError:
-        sys.exit()  # Absent peers are skipped.
-    seconds, answer = best_time(work)
-    np.savez(result, seconds=seconds, answer=as_answer(answer))
+        seconds, answer = best_time(work)
+        np.savez(result, seconds=seconds, answer=as_answer(answer))

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
+import itertools
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from rotdet.data.pixels import Levels, read_window
 from rotdet.data.records import Sample
 from rotdet.data.tiling import Sizing, Tile, objects_in, plan_tiles
 
+_SHARD_BYTES = 1 << 29  # tfds holds a shard in memory while it writes it.
 _PREPARATIONS_KEPT = 4  # For each data set; every edit of a label makes another.
 
 
@@ -51,20 +54,25 @@ class Storage:
     side: int = 8192  # A record must stay under 2 GB.
     overlap: float = 1024
 
-    def pieces(self, sample: Sample) -> Iterator[tuple[Tile, dict[str, np.ndarray]]]:
-        """Each tile of a sample, with the objects in it."""
+    def tiles(self, sample: Sample) -> list[Tile]:
         assert sample.size is not None
         scale = self.sizing.scale_for(sample.size) if self.sizing else 1.0
-        for tile in plan_tiles(sample.size, scale, self.side, self.overlap):
-            yield tile, objects_in(tile, sample)
+        return plan_tiles(sample.size, scale, self.side, self.overlap)
+
+    def pieces(self, sample: Sample) -> Iterator[tuple[Tile, dict[str, np.ndarray]]]:
+        """Each tile of a sample, with the objects in it."""
+        return ((tile, objects_in(tile, sample)) for tile in self.tiles(sample))
 
     def labels(self, samples: Sequence[Sample]) -> list[np.ndarray]:
         """The labels of each record that these samples are stored as, without reading images."""
         return [found["labels"] for sample in samples for _, found in self.pieces(sample)]
 
 
-class RotatedObjects(tfds.core.GeneratorBasedBuilder):
-    """Images with quadrilaterals, stored without loss in ArrayRecord files."""
+class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):
+    """Images with quadrilaterals, stored without loss in ArrayRecord files.
+
+    It writes its own shards: past 1 GB, tfds's usual builder spills to disk through TensorFlow.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -111,8 +119,15 @@ class RotatedObjects(tfds.core.GeneratorBasedBuilder):
         with contextlib.redirect_stdout(io.StringIO()):
             super().download_and_prepare(download_config=config, **arguments)
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {"train": self._generate_examples(self.samples)}
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
+        return {"train": self._shards(self.samples)}
+
+    def _shards(self, samples: Sequence[Sample]) -> list[Callable[[], Iterator[Any]]]:
+        """One stream of examples, cut into pieces that tfds takes in turn."""
+        sizes = [3 * math.prod(tile.size) for s in samples for tile in self.storage.tiles(s)]
+        _, counts = np.unique(np.cumsum(sizes) // _SHARD_BYTES, return_counts=True)
+        examples = self._generate_examples(samples)
+        return [functools.partial(itertools.islice, examples, n) for n in (*counts[:-1], None)]
 
     def _generate_examples(self, samples: Sequence[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
         key = 0

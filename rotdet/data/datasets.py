@@ -22,14 +22,14 @@ class PapersDataset(RotatedObjects):
     )
     FORMAT: ClassVar[str]
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
         version = f"-{self.builder_config.name}" if self.builder_config else ""
         dataset = read_dataset(dl_manager.manual_dir, self.FORMAT + version)
         self.info.metadata["classes"] = list(dataset.classes)
         require_images(dataset.samples, dataset.path)
         # tfds keeps the name "all" for itself.
         return {
-            "train" if name == "all" else name: self._generate_examples(pictured)
+            "train" if name == "all" else name: self._shards(pictured)
             for name, samples in dataset.splits.items()
             if (pictured := [sample for sample in samples if sample.image])
         }

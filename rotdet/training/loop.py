@@ -132,7 +132,7 @@ class Loop:
                     "Lower train.learning_rate, or check a loss of your own with rotdet.analysis."
                 )
         if not steps:
-            return ""
+            return "first step"
         seconds = time.monotonic() - stretch.start
         row = {key: float(np.mean([metrics[key] for metrics in steps])) for key in steps[0]}
         images = taken * self.train["batch_size"] / seconds

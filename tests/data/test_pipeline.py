@@ -8,6 +8,7 @@ import shapely
 import tensorflow_datasets as tfds
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorflow_datasets.core import shuffle
 
 import rotdet.data.datasets  # noqa: F401
 from rotdet import InputError, geometry, read_dataset
@@ -203,3 +204,12 @@ def test_grey_is_the_weighted_sum_unless_a_class_needs_its_colour():
 def test_balancing_repeats_the_records_of_rare_classes():
     labels = [np.array([0])] * 158 + [np.array([], int), np.array([0, 1, 1])]
     assert np.bincount(balanced_order(labels)).tolist() == [1] * 159 + [4]
+
+
+def test_large_data_is_prepared_in_shards_without_tensorflow(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "MAX_MEM_BUFFER_SIZE", 1)
+    monkeypatch.setattr(builder, "_SHARD_BYTES", 150_000)
+    samples = read_dataset(scenes).split("train")
+    source = builder.prepare(samples, builder.Storage(), scenes, tmp_path / "cache")
+    assert len(list(tmp_path.glob("cache/**/*.array_record-*"))) == 4
+    assert [source[i]["name"].decode() for i in range(len(source))] == [s.name for s in samples]
