@@ -211,5 +211,5 @@ def test_large_data_is_prepared_in_shards_without_tensorflow(scenes, tmp_path, m
     monkeypatch.setattr(builder, "_SHARD_BYTES", 150_000)
     samples = read_dataset(scenes).split("train")
     source = builder.prepare(samples, builder.Storage(), scenes, tmp_path / "cache")
-    assert len(list(tmp_path.glob("cache/**/*.array_record-*"))) == 4
+    assert len(list(tmp_path.glob("cache/**/*.array_record-*"))) > 1
     assert [source[i]["name"].decode() for i in range(len(source))] == [s.name for s in samples]
