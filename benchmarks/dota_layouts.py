@@ -26,12 +26,20 @@ def paint(image: np.ndarray, corners: np.ndarray, label: int, rng: np.random.Gen
     """Five hues in three patterns, so that colour alone does not tell the class."""
     colour = 255 * np.array(colorsys.hsv_to_rgb(label % 5 / 5, 0.6, rng.uniform(0.7, 1)))
     origin, along, _, across = geometry.to_corners(geometry.from_points(corners))
-    mark = [[], [(0.4, 0), (0.6, 0), (0.6, 1), (0.4, 1)], [(0, 0.4), (1, 0.4), (1, 0.6), (0, 0.6)]]
-    inner = origin + np.reshape(mark[label // 5], (-1, 2)) @ [along - origin, across - origin]
-    for outline, shade in ((corners, colour), (inner, 0.4 * colour)):
-        if len(outline):
-            fixed = np.round(16 * (outline - 0.5)).astype(np.int32)
-            cv2.fillPoly(image, [fixed], shade.tolist(), cv2.LINE_AA, 4)
+    stripe, dot = (
+        [(0.4, 0), (0.6, 0), (0.6, 1), (0.4, 1)],
+        [(0.5, 0.3), (0.7, 0.5), (0.5, 0.7), (0.3, 0.5)],
+    )
+    mark = origin + np.reshape([[], stripe, dot][label // 5], (-1, 2)) @ [
+        along - origin,
+        across - origin,
+    ]
+    outline, mark = (np.round(16 * (points - 0.5)).astype(np.int32) for points in (corners, mark))
+    cv2.fillPoly(image, [outline], colour.tolist(), cv2.LINE_AA, 4)
+    # A rim, or a ship would vanish in a harbour of its own hue.
+    cv2.polylines(image, [outline], True, (0.6 * colour).tolist(), 1, cv2.LINE_AA, 4)
+    if len(mark):
+        cv2.fillPoly(image, [mark], (0.3 * colour).tolist(), cv2.LINE_AA, 4)
 
 
 def write_scene(sample: Sample, classes: tuple[str, ...], folder: Path) -> None:

@@ -66,7 +66,7 @@ class Canvas:
         self._pen.line(points, colour, self._line // (1 + thin), "curve")
 
     def caption(self, x: float, y: float, text: str, colour: Colour) -> None:
-        text = " ".join(text.split())[:40]
+        text = " ".join(text.split())[:50]
         room = self.picture.width - self._pen.textlength(text, self._font)
         place = max(0, min(x, room)), max(y, 8 * self._line)
         self._pen.text(place, text, colour, self._font, "ld", stroke_width=1, stroke_fill="black")
