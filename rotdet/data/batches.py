@@ -10,6 +10,8 @@ import numpy as np
 from rotdet.data.augment import Augmentation, Example, random_crop
 from rotdet.data.padding import stack_examples
 
+_ENDLESS = 1 << 48  # Grain's own endless length overflows in batches of one.
+
 
 def balanced_order(labels: Sequence[np.ndarray], rare: float = 0.1) -> list[int]:
     """Record numbers, repeated sqrt(rare / f) times if a class of theirs is in only f of them."""
@@ -42,7 +44,7 @@ def training_batches(
     epoch = grain.MapDataset.source(order or range(len(source))).seed(seed).shuffle()
     crops = epoch.repeat().map(source.__getitem__).random_map(crop)
     stack = functools.partial(stack_examples, capacity=capacity)
-    own = crops[first_step * batch_size + host :: hosts]
+    own = crops[first_step * batch_size + host : _ENDLESS : hosts]
     batches = own.batch(batch_size // hosts, batch_fn=stack)
     threads = min(1 + batch_size // hosts * crop_size**2 // 2**20, os.cpu_count() or 1, 32)
     return batches.to_iter_dataset(grain.ReadOptions(threads, threads + 1))

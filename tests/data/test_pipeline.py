@@ -213,3 +213,14 @@ def test_large_data_is_prepared_in_shards_without_tensorflow(scenes, tmp_path, m
     source = builder.prepare(samples, builder.Storage(), scenes, tmp_path / "cache")
     assert len(list(tmp_path.glob("cache/**/*.array_record-*"))) > 1
     assert [source[i]["name"].decode() for i in range(len(source))] == [s.name for s in samples]
+
+
+def test_hosts_read_their_own_shares_of_a_batch_down_to_one_crop(scenes, tmp_path):
+    source = builder.prepare(read_dataset(scenes).samples, builder.Storage(), scenes, tmp_path)
+    settings = {"crop_size": 64, "augmentation": Augmentation(), "capacity": 32, "seed": 0}
+
+    def third(**share):
+        batches = training_batches(source, batch_size=2, first_step=3, **settings, **share)
+        return next(iter(batches))["image"]
+
+    np.testing.assert_array_equal(third(), [third(host=i, hosts=2)[0] for i in range(2)])
