@@ -8,6 +8,7 @@ data or a model are skipped without them.
 
 import argparse
 import functools
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ import commands
 import jax
 import numpy as np
 import workloads
-from common import best_time, run
+from common import best_time
 
 from rotdet import geometry, losses
 from rotdet.cli.process import reuse_freed_memory
@@ -60,7 +61,7 @@ def suppression() -> Iterator[Contest]:
     rivals = "powerboxes", "opencv", "mmrotate"
     yield Contest("`nms` under jit, 2,000 boxes", "nms", given, compiled(nms, given), rivals)
     yield Contest("The same, called plainly", "nms", given, lambda: nms(*given), rivals[:1])
-    for count in (50_000, 1_000_000):
+    for count in (50_000, 300_000, 1_000_000):
         scene = workloads.clusters(count)
         ours = functools.partial(geometry.scene_nms, *scene, 0.1)
         yield Contest(f"`scene_nms`, {count:,} boxes", "scene_nms", scene, ours, rivals[:1])
@@ -104,19 +105,24 @@ def print_row(title: str, seconds: float, peers: dict[str, float], gap: str = ""
 
 def hold(contest: Contest, pythons: list[str]) -> None:
     seconds, answer = best_time(contest.ours)
-    rivals = {}
+    rivals, title = {}, contest.title
     with tempfile.TemporaryDirectory() as folder:
         np.savez(given := Path(folder, "given.npz"), *contest.inputs)
         for peer in contest.peers:
             result = Path(folder, f"{peer}.npz")
             for python in pythons:
-                run(python, Path(__file__).with_name("peers.py"), peer, contest.job, given, result)
+                script = Path(__file__).with_name("peers.py")
+                if subprocess.run(
+                    [python, script, peer, contest.job, given, result], stdout=2
+                ).returncode:
+                    title += f" ({peer} crashes)"
+                    break
                 if result.exists():
                     rivals[peer] = dict(np.load(result))
                     break
     best = min(rivals.values(), key=lambda rival: rival["seconds"], default=None)
     gap = difference(answer, best["answer"]) if best and contest.comparable else ""
-    print_row(contest.title, seconds, {peer: r["seconds"] for peer, r in rivals.items()}, gap)
+    print_row(title, seconds, {peer: r["seconds"] for peer, r in rivals.items()}, gap)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,10 @@ def _clip(xp: Any, x: Array, low: Array, high: Array) -> Array:
     return xp.where(high < x, high, x)
 
 
+def _or_one(xp: Any, divisor: Array, vanishes: Array) -> Array:
+    return divisor + vanishes if xp is np else xp.where(vanishes, 1, divisor)  # Each one's faster.
+
+
 def _seen_from(a: Frames, b: Frames) -> Frames:
     """B in the frame of A."""
     (xa, ya, _, _, cos_a, sin_a), (xb, yb, wb, hb, cos_b, sin_b) = a, b
@@ -55,14 +59,19 @@ def _area(xp: Any, a: Frames, b: Frames) -> Array:
     xs = x - (wx + hx) / 2, x + (wx - hx) / 2, x + (wx + hx) / 2, x - (wx - hx) / 2
     ys = y - (wy + hy) / 2, y + (wy - hy) / 2, y + (wy + hy) / 2, y - (wy - hy) / 2
     clamped = [_clip(xp, corner, -half_h, half_h) for corner in ys]
-    slopes = divide_or_zero(xp, cos, sin), divide_or_zero(xp, -sin, cos)
+    # A level edge adds no area, and an upright one has no length to share: any finite value does.
+    slopes = (
+        cos / _or_one(xp, sin, xp.abs(sin) < _TINY),
+        -sin / _or_one(xp, cos, xp.abs(cos) < _TINY),
+    )
     area = 0
     for edge in range(4):
         x_in, x_out = (
             xs[i] + (clamped[i] - ys[i]) * slopes[edge % 2] for i in (edge, (edge + 1) % 4)
         )
         left, right = _clip(xp, x_in, -half_w, half_w), _clip(xp, x_out, -half_w, half_w)
-        share_inside = divide_or_zero(xp, right - left, x_out - x_in)
+        run = x_out - x_in
+        share_inside = (right - left) / _or_one(xp, run, run == 0)
         twice_mean_x = left + right + share_inside * ((x_in - left) + (x_out - right))
         area += twice_mean_x * (clamped[(edge + 1) % 4] - clamped[edge])
     # The four terms of separate boxes cancel only to rounding; a separating axis makes it exact.
@@ -135,7 +144,8 @@ def intersection(a: Float[Array, "*#batch 5"], b: Float[Array, "*#batch 5"]) -> 
 
 
 def _over_union(xp: Any, shared: Array, area_a: Array, area_b: Array) -> Array:
-    return _clip(xp, divide_or_zero(xp, shared, area_a + area_b - shared), 0, 1)
+    union = area_a + area_b - shared
+    return _clip(xp, shared / _or_one(xp, union, union == 0), 0, 1)
 
 
 @on_host

@@ -15,7 +15,7 @@ from rotdet.geometry.overlap import frames, iou, iou_of_frames
 
 _FEW_PAIRS = 1 << 11  # NumPy is done with these before JAX could be called.
 _CHUNKS = 1 << 10, 1 << 13
-_TILE = 512
+_TILES = 128, 512
 _LISTED_PAIR_COST = 8  # In pairs of a whole tile.
 _PAIRS_SCREENED_AT_ONCE = 1 << 18
 
@@ -51,41 +51,45 @@ def reach(stack: Float[Array, "6 n"]) -> Float[Array, "2 n"]:
 
 def _near_pairs(a: Array, b: Array, most: float) -> np.ndarray | None:
     """The flat indices of the pairs whose upright boxes may touch; None if more than `most`."""
-    both = np.hstack([a, b]).astype(np.float64)
-    low, high = both[:2] - reach(both), both[:2] + reach(both)
-    if not np.isfinite(extent := high.max() - low.min()):
+    both, count, width = np.concatenate([a, b], axis=1), a.shape[1], b.shape[1]
+    half = reach(both)
+    low, high = both[:2] - half, both[:2] + half
+    if not np.isfinite(extent := high.max() - (origin := low.min())):
         return None
     # On a grid of one byte, a pair takes a quarter of the time that floats would.
-    low, high = ((np.array([low, high]) - low.min()) * (255 / max(extent, 1e-30))).astype(np.uint8)
-    (low_a, low_b), (high_a, high_b) = (np.hsplit(side, [a.shape[1]]) for side in (low, high))
-    found, count, width = [], 0, b.shape[1]
-    for top in range(0, a.shape[1], rows := max(1, _PAIRS_SCREENED_AT_ONCE // width)):
-        these = np.s_[:, top : top + rows, None]
-        near = (low_a[these] <= high_b[:, None]) & (high_a[these] >= low_b[:, None])
-        found.append(np.flatnonzero(near[0] & near[1]) + top * width)
-        count += len(found[-1])
-        if count > most * min(1, 2 * (top + rows) / a.shape[1]):
+    low, high = (((x - origin) * (254 / max(extent, 1e-30))).astype(np.uint8) for x in (low, high))
+    found, total = [], 0
+    for top in range(0, count, rows := max(1, _PAIRS_SCREENED_AT_ONCE // width)):
+        these, those = np.s_[:, top : min(top + rows, count), None], np.s_[:, None, count:]
+        near = (low[these] <= high[those]) & (high[these] >= low[those])
+        total += np.count_nonzero(near := near[0] & near[1])
+        if total > most * min(1, 2 * (top + rows) / count):
             return None
+        found.append(np.flatnonzero(near) + top * width)
     return np.concatenate(found)
 
 
 def _on_cpu(boxes_a: np.ndarray, boxes_b: np.ndarray) -> np.ndarray:
     dtype, shape = np.result_type(boxes_a, boxes_b), (len(boxes_a), len(boxes_b))
     a, b = (np.array(frames(boxes.astype(dtype))) for boxes in (boxes_a, boxes_b))
-    corners = list(itertools.product(*(range(0, count, _TILE) for count in shape)))
-    near = _near_pairs(a, b, len(corners) * _TILE**2 / _LISTED_PAIR_COST)
+    side = _TILES[min(shape) > 2 * _TILES[0]]
+    corners = list(itertools.product(*(range(0, count, side) for count in shape)))
+    tiled_cost = len(corners) * side**2
+    near = (
+        _near_pairs(a, b, tiled_cost / _LISTED_PAIR_COST) if tiled_cost > _TILES[0] ** 2 else None
+    )
     if near is not None:
         result = np.zeros(shape, dtype)
         result.ravel()[near] = _iou_at(a, b, *np.divmod(near, shape[1]))
         return result
-    a, b = (np.pad(stack, [(0, 0), (0, _TILE)]) for stack in (a, b))
+    a, b = (padded(stack.T, stack.shape[1] + side).T for stack in (a, b))
     result, kernel = np.empty(shape, dtype), jitted(_tile)
-    tiles = (kernel(a[:, i : i + _TILE], b[:, j : j + _TILE]) for i, j in corners)
+    tiles = (kernel(a[:, i : i + side], b[:, j : j + side]) for i, j in corners)
     # Each tile is copied while the next is computed.
     for (i, j), (tile, _) in zip(
         corners, itertools.pairwise(itertools.chain(tiles, [None])), strict=True
     ):
-        place = result[i : i + _TILE, j : j + _TILE]
+        place = result[i : i + side, j : j + side]
         place[:] = np.asarray(tile)[: len(place), : place.shape[1]]
     return result
 

@@ -1,11 +1,12 @@
 """A trained model, ready to run."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
@@ -151,13 +152,25 @@ class Detector:
                     padded[:height, :width] = pixels[:, ::-1] if view.mirrored else pixels
                     yield _Job(view, padded, number, len(planned))
 
+    def _run_group(self, group: list[_Job], size: int, min_score: np.float32) -> list[Any]:
+        images = np.zeros((size if len(group) > 1 else 1, *group[0].pixels.shape), np.uint8)
+        images[: len(group)] = [job.pixels for job in group]
+        found = jax.device_get(self._compiled(self.variables, images, min_score))
+        return [
+            (job, shapes[kept], scores[kept], labels[kept])
+            for job, shapes, scores, labels, kept in zip(group, *found, strict=False)
+        ]
+
     def _run(self, jobs: Iterator[_Job], min_score: np.float32) -> Iterator[tuple[Any, ...]]:
         """Each job with the shapes, scores and labels that NMS kept."""
         size = 1 if jax.default_backend() == "cpu" else 8
-        for shape, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
-            while group := list(itertools.islice(alike, size)):
-                images = np.zeros((size if len(group) > 1 else 1, *shape), np.uint8)
-                images[: len(group)] = [job.pixels for job in group]
-                found = jax.device_get(self._compiled(self.variables, images, min_score))
-                for job, shapes, scores, labels, kept in zip(group, *found, strict=False):
-                    yield job, shapes[kept], scores[kept], labels[kept]
+        running: collections.deque[Future] = collections.deque()
+        # Two at a time: one alone leaves an accelerator waiting, and a CPU's cores half idle.
+        with ThreadPoolExecutor(2) as pool:
+            for _, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
+                while group := list(itertools.islice(alike, size)):
+                    running.append(pool.submit(self._run_group, group, size, min_score))
+                    if len(running) > 2:
+                        yield from running.popleft().result()
+            for result in running:
+                yield from result.result()
