@@ -3,13 +3,11 @@
 from argparse import Namespace
 
 from rotdet.analysis.drawing import draw_detections
-from rotdet.cli import process
 from rotdet.inference.detector import Detector
 from rotdet.inference.prediction import predict_files
 
 
 def run(arguments: Namespace) -> int:
-    process.reuse_freed_memory()
     outcome = predict_files(
         Detector.load(arguments.model),
         arguments.images,

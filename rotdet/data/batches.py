@@ -1,6 +1,7 @@
 """Endless training batches, with Grain."""
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ import numpy as np
 from rotdet.data.augment import Augmentation, Example, random_crop
 from rotdet.data.padding import stack_examples
 
+_SHORTEST_EPOCH = 128  # The shorter a list, the longer Grain takes to shuffle it: 6 ms a draw at 4.
 _ENDLESS = 1 << 48  # Grain's own endless length overflows in batches of one.
 
 
@@ -41,7 +43,9 @@ def training_batches(
     own share of every batch.
     """
     crop = functools.partial(random_crop, side=crop_size, augmentation=augmentation)
-    epoch = grain.MapDataset.source(order or range(len(source))).seed(seed).shuffle()
+    records = list(order or range(len(source)))
+    records *= math.ceil(_SHORTEST_EPOCH / len(records))
+    epoch = grain.MapDataset.source(records).seed(seed).shuffle()
     crops = epoch.repeat().map(source.__getitem__).random_map(crop)
     stack = functools.partial(stack_examples, capacity=capacity)
     own = crops[first_step * batch_size + host : _ENDLESS : hosts]

@@ -28,6 +28,7 @@ ImageLike = ImageSource | Sample
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
 _PIXELS_PER_CANDIDATE = 128
+_SMALL_VIEW = 640**2
 
 T = TypeVar("T")
 
@@ -167,10 +168,12 @@ class Detector:
         running: collections.deque[Future] = collections.deque()
         # Two at a time: one alone leaves an accelerator waiting, and a CPU's cores half idle.
         with ThreadPoolExecutor(2) as pool:
-            for _, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
+            for shape, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
+                # A large view fills a CPU by itself, and a second would double the memory.
+                ahead = 0 if size == 1 and shape[0] * shape[1] > _SMALL_VIEW else 2
                 while group := list(itertools.islice(alike, size)):
                     running.append(pool.submit(self._run_group, group, size, min_score))
-                    if len(running) > 2:
+                    while len(running) > ahead:
                         yield from running.popleft().result()
             for result in running:
                 yield from result.result()
