@@ -62,7 +62,7 @@ def _near_pairs(a: Array, b: Array, most: float) -> np.ndarray | None:
     for top in range(0, count, rows := max(1, _PAIRS_SCREENED_AT_ONCE // width)):
         these, those = np.s_[:, top : min(top + rows, count), None], np.s_[:, None, count:]
         near = (low[these] <= high[those]) & (high[these] >= low[those])
-        total += np.count_nonzero(near := near[0] & near[1])
+        total += int(np.count_nonzero(near := near[0] & near[1]))
         if total > most * min(1, 2 * (top + rows) / count):
             return None
         found.append(np.flatnonzero(near) + top * width)
