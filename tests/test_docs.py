@@ -34,6 +34,7 @@ def stage(tmp_path, trained, monkeypatch):
     scenes = write_scenes(tmp_path / "DATA", {"train": 6, "val": 2, "test": 2})
     for name in ("my-data", "more-data", "HRSC2016", "SSDD"):
         shutil.copytree(scenes, name)
+    shutil.copytree(ROOT / "configs", "configs")
     shutil.copytree(scenes / "test/images", "photos")
     for name in ("harbour.jpg", "a.jpg", "b.jpg", "scene.tif"):
         Image.open("photos/test0000.png").save(name)
