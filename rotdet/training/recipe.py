@@ -16,6 +16,7 @@ _FEWEST_STEPS = 1_000
 _MOST_STEPS = {"cpu": 5_000, "accelerator": 100_000}
 _CPU_BATCH_PIXELS = 8 * 160**2
 _UPRIGHT_AGREEMENT = 0.5  # From 0, if objects point anywhere, to 1 if they all point one way.
+_LEAST_TURN = 20.0
 _UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.
 _THINNEST_AT_STRIDE_8 = 6
 
@@ -43,13 +44,19 @@ class Census(NamedTuple):
         return np.hypot(self.boxes[:, 2], self.boxes[:, 3])
 
     @property
-    def has_an_upright(self) -> bool:
-        """Whether long objects agree on a direction, as lines of text or standing people do."""
+    def lean(self) -> float | None:
+        """Degrees from their upright within which 95% of long objects lie, if they have one.
+
+        They have one if they agree on a direction, as lines of text or standing people do.
+        """
         _, _, w, h, theta = self.boxes.T
         directions = np.exp(2j * theta[w > 1.3 * h])
         # A few objects agree by chance.
         chance = 2 / math.sqrt(len(directions) + 1)
-        return len(directions) > 0 and abs(directions.mean()) > max(_UPRIGHT_AGREEMENT, chance)
+        if len(directions) == 0 or abs(directions.mean()) <= max(_UPRIGHT_AGREEMENT, chance):
+            return None
+        leans = np.abs(np.angle(directions / directions.mean(), deg=True)) / 2
+        return float(np.quantile(leans, 0.95).round())
 
 
 def _fill(section: dict[str, Any], **chosen: Any) -> None:
@@ -70,13 +77,16 @@ def _crop_size(census: Census, sizing: Sizing, anchor_free: bool) -> int:
 
 def fit_to_labels(config: dict[str, Any], census: Census, sizing: Sizing) -> None:
     """Settles crops, augmentation, balancing and the anchor-free detector's strides."""
-    data, model, upright = config["data"], config["model"], census.has_an_upright
+    data, model, lean = config["data"], config["model"], census.lean
     counts = np.unique(census.labels, return_counts=True)[1]
     anchor_free = model["name"] == "anchor_free"
     _fill(data, crop_size=_crop_size(census, sizing, anchor_free))
     _fill(data, balance=bool(counts.max() >= _UNBALANCED * counts.min()))
-    _fill(config["augment"], flip="none" if upright else "both")
-    _fill(config["augment"], rotate_degrees=20.0 if upright else 180.0)
+    if lean is None:
+        _fill(config["augment"], flip="both", rotate_degrees=180.0)
+    else:
+        # The few steep objects are too few to learn from, unless others are turned as far.
+        _fill(config["augment"], flip="none", rotate_degrees=max(_LEAST_TURN, lean))
     if anchor_free:
         _fill(model, min_level=2 if np.median(census.boxes[:, 3]) < _THINNEST_AT_STRIDE_8 else 3)
         # The coarsest level has three to six cells across a crop.

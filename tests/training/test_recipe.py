@@ -8,9 +8,9 @@ from rotdet.training.planning import plan_run
 from tests.support import sample, write_tree
 
 
-def planned(folder, sides, degrees, labels=0):
+def planned(folder, sides, degrees, labels=0, upright=0):
     rng = np.random.default_rng(0)
-    angles = np.radians(rng.uniform(-degrees, degrees, 200))
+    angles = np.radians(upright + rng.uniform(-degrees, degrees, 200))
     boxes = np.c_[rng.uniform(100, 400, (200, 2)), np.broadcast_to(sides, (200, 2)), angles]
     objects = sample(geometry.to_corners(boxes), np.broadcast_to(labels, 200))
     write_tree(folder, {"a.png": (512, 512), "a.txt": dota.label_text(objects, "ab")})
@@ -18,10 +18,19 @@ def planned(folder, sides, degrees, labels=0):
     return plan_run(settings, read_dataset(folder)).config
 
 
-@pytest.mark.parametrize(("degrees", "expected"), [(25, ("none", 20)), (90, ("both", 180))])
+@pytest.mark.parametrize(("degrees", "expected"), [(15, ("none", 20)), (90, ("both", 180))])
 def test_data_with_an_upright_is_not_flipped_or_turned_over(tmp_path, degrees, expected):
     augment = planned(tmp_path, (80, 16), degrees)["augment"]
     assert (augment["flip"], augment["rotate_degrees"]) == expected
+
+
+@pytest.mark.parametrize("upright", [0, 90])
+def test_turns_reach_as_far_as_the_steep_objects_lean(tmp_path, upright):
+    # A fifth of the objects lie 60 degrees to either side of the rest.
+    directions = upright + np.resize([0, 0, 0, 0, 60, 0, 0, 0, 0, -60], 200)
+    augment = planned(tmp_path, (80, 16), 1, upright=directions)["augment"]
+    assert augment["flip"] == "none"
+    assert augment["rotate_degrees"] == pytest.approx(60, abs=1)
 
 
 def test_specks_get_a_finer_stride(tmp_path):
