@@ -10,14 +10,11 @@ import json
 from pathlib import Path
 
 import numpy as np
-from common import ROTDET, evaluate, run
+from common import IMPORT_YOLO, ROTDET, evaluate, run
 from matplotlib.figure import Figure
 
 # From scratch at 416 px. Its own clock leaves out its start and its last validation.
 YOLO_PROGRAM = """
-import os, sys
-os.environ["YOLO_OFFLINE"] = "true"
-from ultralytics import YOLO
 data, out, minutes = sys.argv[1:]
 model, shared = YOLO("yolo11n-obb.yaml"), dict(imgsz=416, project=out, exist_ok=True)
 model.train(data=f"{data}/peer.yaml", time=float(minutes) / 60, val=False, plots=False, **shared)
@@ -49,7 +46,7 @@ def peer(data: Path, folder: Path, minutes: float, python: str) -> dict[str, flo
         (converted / "few.txt").write_text("\n".join(map(str, few)))
         description = {"train": "train/images", "val": "few.txt", "names": ["ship"]}
         (converted / "peer.yaml").write_text(json.dumps(description))
-    run(python, "-c", YOLO_PROGRAM, converted, folder, minutes)
+    run(python, "-c", IMPORT_YOLO + YOLO_PROGRAM, converted, folder, minutes)
     return evaluate("--data", data, "--detections", folder / "found/labels")["scores"]
 
 

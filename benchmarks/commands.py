@@ -7,16 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import ROTDET, best_time, run
+from common import IMPORT_YOLO, ROTDET, best_time, run
 
 # Untrained, so it has no detections to handle: a trained one takes at least this long.
 YOLO_PROGRAM = """
-import os, sys
-os.environ["YOLO_OFFLINE"] = "true"
-try:
-    from ultralytics import YOLO
-except ModuleNotFoundError:
-    sys.exit()
 options = dict(imgsz=416, stream=True, save_txt=True, verbose=False, project=sys.argv[2])
 print(sum(1 for _ in YOLO("yolo26n-obb.yaml").predict(sys.argv[1], **options)), "images")
 """
@@ -58,10 +52,10 @@ def rows(
     if ssdd and model:
         images, predict = ssdd / "JPEGImages", ("predict", "--model", model)
         yield "`predict`, one image", _seconds(*predict, min(images.iterdir()), out=True), {}
-        peers = {}
+        peers, program = {}, IMPORT_YOLO + YOLO_PROGRAM
         with tempfile.TemporaryDirectory() as folder:
             for python in pythons:
-                if "images" in (peer := run(python, "-c", YOLO_PROGRAM, images, folder)).output:
+                if "images" in (peer := run(python, "-c", program, images, folder)).output:
                     peers["YOLO26n-obb"] = peer.seconds
                     break
             ours = run(ROTDET, *predict, images, "--out", Path(folder, "ours"), "--format=yolo")

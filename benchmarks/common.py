@@ -10,6 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROTDET = Path(sys.executable).with_name("rotdet")
+# How a peer's program imports Ultralytics, which by itself would leave one core unused.
+IMPORT_YOLO = """
+import os, sys
+os.environ["YOLO_OFFLINE"] = "true"
+try:
+    from ultralytics import YOLO
+    from ultralytics.utils import torch_utils
+except ModuleNotFoundError:
+    sys.exit()
+torch_utils.NUM_THREADS = os.cpu_count()
+"""
 
 
 class Finished(NamedTuple):

@@ -13,6 +13,7 @@ import rotdet
 CHANGES = {
     "The default": [],
     "Flips and turns to the end": ["augment.plain_finish=0"],
+    "Crops of 256 px, with as many pixels in a batch": ["data.crop_size=256", "train.batch_size=2"],
     "AdamW for Muon": ["train.optimiser=adamw", "train.learning_rate=4e-3"],
     "No moving average": ["train.average=0"],
     "KLD without the IoU loss": ["loss.iou_weight=0"],
