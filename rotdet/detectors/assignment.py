@@ -26,6 +26,11 @@ def _upright_intersection(a: Array, b: Array) -> Array:
     return shared(0) * shared(1)
 
 
+def used_rows(present: Bool[Array, " objects"]) -> Int[Array, ""]:
+    """How many rows come before the trailing padding."""
+    return jnp.max(present * jnp.arange(1, len(present) + 1, dtype=jnp.int32), initial=0)
+
+
 def assign(
     anchors: Float[Array, "anchors 5"],
     boxes: Float[Array, "objects 5"],
@@ -69,7 +74,6 @@ def assign(
 
     nobody = jnp.full(len(anchors), -1, jnp.int32)
     start = (jnp.zeros(len(anchors)), nobody, nobody, jnp.zeros(len(anchors), bool))
-    count = jnp.max(present * jnp.arange(1, len(boxes) + 1, dtype=jnp.int32), initial=0)
-    best_iou, best_object, owner, excused = jax.lax.fori_loop(0, count, visit, start)
+    best_iou, best_object, owner, excused = jax.lax.fori_loop(0, used_rows(present), visit, start)
     unmatched = jnp.where(excused | (best_iou >= negative), IGNORED, BACKGROUND)
     return jnp.where(owner >= 0, owner, jnp.where(best_iou >= positive, best_object, unmatched))

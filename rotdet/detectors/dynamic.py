@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from rotdet import geometry, losses
-from rotdet.detectors.assignment import BACKGROUND, IGNORED
+from rotdet.detectors.assignment import BACKGROUND, IGNORED, used_rows
 from rotdet.detectors.stage import Batch, Stage, take_rows
 
 _MOST_CELLS = 13  # For one object.
@@ -69,8 +69,8 @@ def assign_dynamically(
 
     cells = len(points)
     start = jnp.full(cells, jnp.inf), jnp.full(cells, BACKGROUND), jnp.zeros(cells, bool)
-    count = jnp.max(objects["present"] * jnp.arange(1, len(objects["boxes"]) + 1), initial=0)
-    _, owner, excused = jax.lax.fori_loop(0, -(-count // block), visit, start)
+    blocks = -(-used_rows(objects["present"]) // block)
+    _, owner, excused = jax.lax.fori_loop(0, blocks, visit, start)
     return jnp.where(excused & (owner < 0), IGNORED, owner)
 
 

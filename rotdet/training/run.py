@@ -51,7 +51,8 @@ def _build(run: Run, settings: dict[str, Any], dataset: Dataset) -> _Parts:
     if schedule["batch_size"] % (devices * schedule["accumulate"]):
         raise InputError(
             f"train.batch_size is {schedule['batch_size']}, which is not a multiple of {devices} "
-            f"devices times train.accumulate, {schedule['accumulate']}. Change one of the three."
+            f"devices times train.accumulate, {schedule['accumulate']}. Change the devices or "
+            "train.accumulate, or start a new run with another batch size."
         )
     loss = run.config["loss"] | {"function": settings["loss"]["function"]}
     return _Parts(
