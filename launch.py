@@ -8,7 +8,8 @@ import sys
 import time
 
 from rotdet import load_config
-from rotdet.cli.main import add_cluster_flags, exit_status
+from rotdet.cli.cluster_flags import add_cluster_flags
+from rotdet.cli.main import exit_status
 from rotdet.cli.train import train_with
 
 

@@ -16,8 +16,8 @@ from common import ROTDET, evaluate, run
 
 import rotdet
 from rotdet import geometry
-from rotdet.data.formats import dota
 from rotdet.data.records import Sample
+from rotdet.labels.formats import dota
 
 SIDE = 1024
 
@@ -54,7 +54,7 @@ def write_scene(sample: Sample, classes: tuple[str, ...], folder: Path) -> None:
         folder / f"{sample.name}.jpg",
         cv2.add(image, rng.integers(16, size=image.shape, dtype=np.uint8)),
     )
-    scene = Sample(sample.name, corners[whole], sample.labels[whole], sample.ignore[whole], folder)
+    scene = Sample(sample.name, sample.objects.replace(corners=corners)[whole], folder)
     (folder / f"{sample.name}.txt").write_text(dota.label_text(scene, classes))
 
 

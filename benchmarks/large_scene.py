@@ -15,8 +15,9 @@ from common import ROTDET, evaluate, run
 from PIL import Image
 
 from rotdet import read_dataset
-from rotdet.data.formats import dota
+from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
+from rotdet.labels.formats import dota
 
 
 def pave(samples: Sequence[Sample], classes: Sequence[str], side: int, folder: Path) -> int:
@@ -43,7 +44,9 @@ def pave(samples: Sequence[Sample], classes: Sequence[str], side: int, folder: P
                 left, bottom = left + width, max(bottom, top + height)
                 sample, pixels = next(queue)
             top = bottom
-    scene = Sample("scene", *map(np.concatenate, zip(*placed, strict=True)), folder / "scene.txt")
+    scene = Sample(
+        "scene", Objects(*map(np.concatenate, zip(*placed, strict=True))), folder / "scene.txt"
+    )
     scene.label_file.write_text(dota.label_text(scene, classes))
     return len(scene.labels)
 

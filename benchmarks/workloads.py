@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from rotdet import geometry, load_config
-from rotdet.data.padding import capacity_for, stack_examples
 from rotdet.detectors.assembly import build_detector, fill_model_settings
+from rotdet.pipeline.padding import capacity_for, stack_examples
 from rotdet.training.state import State, initial_state, make_optimiser
 from rotdet.training.step import Controls, make_step, replicate, shard
 

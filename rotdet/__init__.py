@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rotdet import analysis, geometry, losses
-    from rotdet.data.reading import read_dataset
     from rotdet.errors import InputError
     from rotdet.inference.detector import Detector
+    from rotdet.labels.reading import read_dataset
     from rotdet.training.config import load_config
     from rotdet.training.run import train
 
@@ -26,7 +26,7 @@ _HOMES = {
     "Detector": "rotdet.inference.detector",
     "InputError": "rotdet.errors",
     "load_config": "rotdet.training.config",
-    "read_dataset": "rotdet.data.reading",
+    "read_dataset": "rotdet.labels.reading",
     "train": "rotdet.training.run",
 }
 

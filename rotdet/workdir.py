@@ -13,10 +13,10 @@ import safetensors.numpy
 from etils import epath
 
 from rotdet import buckets
-from rotdet.data.pixels import Levels
-from rotdet.data.tiling import Sizing
 from rotdet.errors import InputError
 from rotdet.files import replacing
+from rotdet.images.pixels import Levels
+from rotdet.images.tiling import Sizing
 from rotdet.migration import upgraded
 
 FORMAT_VERSION = 2
@@ -35,6 +35,29 @@ class Run:
     held_out: list[str]  # The names of the training images kept back for validation.
     validated_on: list[str]  # The `Sample.identity` of each image that chooses the score cut-off.
     format_version: int = FORMAT_VERSION
+
+    @property
+    def nms_iou(self) -> float:
+        return self.config["model"]["nms_iou"]
+
+    def network(self, dtype: str | None = None) -> Any:
+        from rotdet.detectors.assembly import build_detector
+
+        model = self.config["model"] | ({"dtype": dtype} if dtype else {})
+        return build_detector(model, self.config["loss"], len(self.classes))
+
+    def trained_on(self, dataset: Any) -> set[Any]:
+        """The samples of `dataset` that this model has learned from."""
+        samples = dataset.samples
+        if set(self.validated_on).isdisjoint(sample.identity for sample in samples):
+            return set()
+        names = self.config["data"]["train_split"], "train", "trainval", "all", "unlisted"
+        split = next(n for n in names if n in dataset.lists | dataset.splits)
+        return {sample for sample in dataset.split(split) if sample.name not in self.held_out}
+
+    def tuned_on(self, dataset: Any) -> set[Any]:
+        """The samples of `dataset` on which this model's score cut-off was chosen."""
+        return {sample for sample in dataset.samples if sample.identity in self.validated_on}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ import shapely
 from PIL import Image
 from shapely import affinity
 
+from rotdet.data.objects import Objects
 from rotdet.data.records import Detections, Sample
 
 ROOT = Path(__file__).parent.parent
@@ -47,7 +48,7 @@ def sample(corners, labels=None, ignore=None, name="a"):
     corners = np.array(corners, float).reshape(-1, 4, 2)
     labels = np.zeros(len(corners), int) if labels is None else np.array(labels)
     ignore = np.zeros(len(corners), bool) if ignore is None else np.array(ignore, bool)
-    return Sample(name, corners, labels, ignore, Path(f"{name}.txt"))
+    return Sample(name, Objects(corners, labels, ignore), Path(f"{name}.txt"))
 
 
 def detections(corners, scores, labels=None, classes=("thing",)):

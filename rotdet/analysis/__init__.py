@@ -5,11 +5,11 @@ mapping from labels to those. Results hold one entry for each, by label.
 """
 
 from rotdet.analysis.descent import Descent, descend
-from rotdet.analysis.drawing import draw_detections, draw_labels
 from rotdet.analysis.model_gradients import ModelGradients, model_gradients
 from rotdet.analysis.pointwise import Gradients, box_loss, gradients
 from rotdet.analysis.scatter import IouScatter, against_iou
 from rotdet.analysis.sweeps import Sweep, sweep
+from rotdet.plots.drawing import draw_detections, draw_labels
 
 __all__ = [
     "Descent",

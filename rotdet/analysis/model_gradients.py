@@ -11,14 +11,14 @@ from matplotlib.patches import Polygon
 
 from rotdet import geometry
 from rotdet.analysis.figures import Plot, literal
-from rotdet.data.images import open_image
-from rotdet.data.padding import stack_examples
-from rotdet.data.pixels import RGB, read_window
 from rotdet.data.records import Sample
-from rotdet.data.tiling import objects_in
 from rotdet.detectors.regression import BoxLoss, make_regression
 from rotdet.errors import InputError
+from rotdet.images.pixels import RGB, read_window
+from rotdet.images.rasters import open_image
+from rotdet.images.tiling import objects_in
 from rotdet.inference.views import plan_views
+from rotdet.pipeline.padding import stack_examples
 
 if TYPE_CHECKING:
     from rotdet.inference.detector import Detector
@@ -81,12 +81,12 @@ def model_gradients(
     if loss is None and trained["function"]:
         raise InputError(f"A workdir holds no code: pass {trained['function']} as `loss`.")
     tiles = (view.tile for view in plan_views(detector.run.sizing, sample.size, (1.0,), False))
-    tile = max(tiles, key=lambda tile: int(np.sum(~objects_in(tile, sample)["ignore"])))
+    tile = max(tiles, key=lambda tile: int(np.sum(~objects_in(tile, sample).ignore)))
     with open_image(sample.image, detector.run.levels.bands, sample.apply_exif) as raster:
         image = read_window(raster, detector.run.levels.for_image(raster), tile.window, tile.size)
     objects = objects_in(tile, sample)
-    count = len(objects["labels"])
-    batch: Any = stack_examples([{"image": image, **objects}], count)
+    count = len(objects)
+    batch: Any = stack_examples([{"image": image, **objects.arrays()}], count)
     regression = detector.network.regression
     if loss is not None:
         regression, own = make_regression(loss, box_code=trained["box_code"]), regression
@@ -116,7 +116,7 @@ def model_gradients(
     return ModelGradients(
         str(getattr(loss, "__name__", loss or trained["name"])),
         image,
-        objects["corners"],
+        objects.corners,
         np.bincount(owner, minlength=count),
         np.bincount(owner, values[positive], count) / len(owner),
         parameters,

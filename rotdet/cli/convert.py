@@ -1,11 +1,20 @@
 """`rotdet convert`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
+from rotdet.cli.flags import DATA_HELP, add_format
 from rotdet.console import say
-from rotdet.data.converting import convert
-from rotdet.data.reading import read_dataset
-from rotdet.data.summary import say_problems
+from rotdet.labels.converting import convert
+from rotdet.labels.reading import read_dataset
+from rotdet.labels.summary import say_problems
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    command.add_argument("--to", required=True, choices=("dota", "yolo", "coco", "icdar"))
+    command.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add_format(command)
 
 
 def run(arguments: Namespace) -> None:

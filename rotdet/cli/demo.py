@@ -1,18 +1,24 @@
 """`rotdet demo`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from rotdet.cli.evaluate import print_report
 from rotdet.console import say
-from rotdet.data.reading import read_dataset
 from rotdet.data.synthetic import write_scenes
-from rotdet.inference.detector import Detector
-from rotdet.inference.scoring import score_model
-from rotdet.training.config import load_config
-from rotdet.training.run import train
+from rotdet.labels.reading import read_dataset
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("--workdir", type=Path, default=Path("runs/demo"), metavar="DIR")
 
 
 def run(arguments: Namespace) -> None:
+    from rotdet.inference.detector import Detector
+    from rotdet.inference.scoring import score_model
+    from rotdet.training.config import load_config
+    from rotdet.training.run import train
+
     workdir = arguments.workdir
     say(f"Generating scenes in {workdir / 'scenes'}.")
     scenes = write_scenes(workdir / "scenes")

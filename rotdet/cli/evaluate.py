@@ -1,21 +1,23 @@
 """`rotdet evaluate`."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from rotdet.cli.flags import DATA_HELP, MODEL_HELP, add_format, fraction
 from rotdet.cli.tables import print_table
+from rotdet.cli.view_flags import add_views
 from rotdet.console import say
-from rotdet.data.pixels import Levels
-from rotdet.data.reading import read_dataset
-from rotdet.data.summary import say_problems
 from rotdet.errors import InputError
 from rotdet.evaluation.curves import best_cut_off
 from rotdet.evaluation.mistakes import worst_mistakes
 from rotdet.evaluation.protocols import PROTOCOLS, Report
 from rotdet.evaluation.result_files import score_result_files
 from rotdet.files import output_files
+from rotdet.images.pixels import Levels
+from rotdet.labels.reading import read_dataset
+from rotdet.labels.summary import say_problems
 
 _DRAWN = 24
 
@@ -35,7 +37,7 @@ def print_report(report: Report, split: str) -> None:
 
 
 def _draw_mistakes(report: Report, cut_off: float, levels: Levels, folder: Path) -> None:
-    from rotdet.analysis.drawing import contact_sheet, draw_mistake
+    from rotdet.plots.drawing import contact_sheet, draw_mistake
 
     names = "misses.jpg", "false_alarms.jpg"
     with output_files(folder, names):
@@ -46,6 +48,30 @@ def _draw_mistakes(report: Report, cut_off: float, levels: Levels, folder: Path)
             where = f"are drawn in {folder / name}" if pictures else "were there to draw"
             kind = name.removesuffix(".jpg").replace("_", " ")
             say(f"At a cut-off of {cut_off:.3g}, {len(pictures) or 'no'} {kind} {where}.")
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("--data", type=Path, required=True, help=DATA_HELP)
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", metavar="DIR", help=MODEL_HELP)
+    source.add_argument(
+        "--detections", type=Path, metavar="PATH", help="result files, or their zip"
+    )
+    command.add_argument(
+        "--split", metavar="NAME", help="by default test, then val, then the only one"
+    )
+    command.add_argument("--protocol", choices=("dota", "area", "coco", "icdar", "msra"))
+    command.add_argument(
+        "--min-score", type=fraction, metavar="S", help="drop detections below this"
+    )
+    command.add_argument(
+        "--plot", type=Path, metavar="FILE.png", help="plot precision against recall"
+    )
+    about = "draw the worst misses and false alarms"
+    command.add_argument("--draw", type=Path, metavar="DIR", help=about)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    add_format(command)
+    add_views(command)
 
 
 def run(arguments: Namespace) -> None:

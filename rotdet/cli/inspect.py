@@ -1,17 +1,19 @@
 """`rotdet inspect`."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 from rotdet import console
+from rotdet.cli.flags import DATA_HELP, add_format
 from rotdet.cli.tables import print_table
-from rotdet.data.reading import read_dataset
+from rotdet.cli.view_flags import add_bands
 from rotdet.data.records import Dataset, Problem
-from rotdet.data.summary import ANGLE_EDGES, QUANTILES, summarise
 from rotdet.errors import InputError
 from rotdet.files import escape_name, output_files
+from rotdet.labels.reading import read_dataset
+from rotdet.labels.summary import ANGLE_EDGES, QUANTILES, summarise
 
 
 def _print(summary: dict[str, Any]) -> None:
@@ -35,8 +37,8 @@ def _print(summary: dict[str, Any]) -> None:
 
 
 def _draw(dataset: Dataset, arguments: Namespace, broken: set[Path]) -> None:
-    from rotdet.analysis.drawing import draw_labels
-    from rotdet.data.pixels import Levels
+    from rotdet.images.pixels import Levels
+    from rotdet.plots.drawing import draw_labels
 
     chosen = {}
     for split, samples in dataset.splits.items():
@@ -49,6 +51,15 @@ def _draw(dataset: Dataset, arguments: Namespace, broken: set[Path]) -> None:
             picture = draw_labels(sample, dataset.classes, Levels(arguments.bands))
             picture.save(arguments.draw / name, quality=90)
     console.say(f"Drew {len(chosen)} images in {arguments.draw}.")
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.add_argument("--draw", type=Path, metavar="DIR", help="draw the labels on their images")
+    command.add_argument("--draw-count", type=int, default=50, metavar="N", help="per split (50)")
+    add_format(command)
+    add_bands(command)
 
 
 def run(arguments: Namespace) -> None:

@@ -1,11 +1,19 @@
 """`rotdet merge`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from rotdet.data.merging import merge_tiles
-from rotdet.data.results import read_results
-from rotdet.data.writing import Predicted, file_names, write_detections
+from rotdet.cli.flags import fraction
 from rotdet.files import output_files
+from rotdet.labels.merging import merge_tiles
+from rotdet.labels.results import read_results
+from rotdet.labels.writing import Predicted, file_names, write_detections
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("detections", type=Path, metavar="TILE_DETECTIONS")
+    command.add_argument("--out", type=Path, required=True, metavar="DIR")
+    command.add_argument("--iou", type=fraction, default=0.1, help="the NMS threshold (0.1)")
 
 
 def run(arguments: Namespace) -> None:

@@ -1,13 +1,30 @@
 """`rotdet predict`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from rotdet.analysis.drawing import draw_detections
-from rotdet.inference.detector import Detector
-from rotdet.inference.prediction import predict_files
+from rotdet.cli.flags import MODEL_HELP, fraction
+from rotdet.cli.view_flags import add_views
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    command.add_argument("--model", required=True, metavar="DIR", help=MODEL_HELP)
+    command.add_argument("--out", type=Path, required=True, metavar="DIR")
+    command.add_argument(
+        "--format", default="json", choices=("json", "dota", "icdar", "yolo", "geojson")
+    )
+    about = "by default the cut-off chosen on validation data, or 0.001 for dota"
+    command.add_argument("--min-score", type=fraction, metavar="S", help=about)
+    command.add_argument("--draw", action="store_true", help="also write pictures")
+    add_views(command)
 
 
 def run(arguments: Namespace) -> int:
+    from rotdet.inference.detector import Detector
+    from rotdet.inference.prediction import predict_files
+    from rotdet.plots.drawing import draw_detections
+
     outcome = predict_files(
         Detector.load(arguments.model),
         arguments.images,

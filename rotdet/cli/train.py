@@ -1,10 +1,13 @@
 """`rotdet train`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from rotdet.cli import process
+from rotdet.cli.cluster_flags import add_cluster_flags
+from rotdet.cli.flags import DATA_HELP, add_format
 from rotdet.training.config import load_config
 
 
@@ -19,6 +22,21 @@ def train_with(config: ConfigDict, arguments: Namespace) -> None:
     cluster = arguments.coordinator, arguments.hosts, arguments.host_index, arguments.host_timeout
     with hosts.joined(*cluster):
         train(config, arguments.workdir, started=arguments.started)
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("--data", type=Path, help=DATA_HELP)
+    command.add_argument("--workdir", required=True, metavar="DIR", help="a folder, or gs://...")
+    command.add_argument("--init", metavar="MODEL", help="start from this trained model")
+    command.add_argument("--config", default="default", metavar="NAME_OR_FILE")
+    command.add_argument(
+        "--minutes", type=float, metavar="M", help="fit the whole run into this time"
+    )
+    command.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting"
+    )
+    add_format(command)
+    add_cluster_flags(command)
 
 
 def run(arguments: Namespace) -> None:

@@ -1,1 +1,1 @@
-"""Labels and images, from users' files to training batches."""
+"""Data sets as users meet them: their records, generated scenes, and names for tfds."""

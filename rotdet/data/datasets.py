@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 
-from rotdet.data.builder import RotatedObjects
-from rotdet.data.formats import dota
-from rotdet.data.reading import read_dataset
 from rotdet.data.records import require_images
+from rotdet.labels.formats import dota
+from rotdet.labels.reading import read_dataset
+from rotdet.pipeline.builder import RotatedObjects
 
 
 class PapersDataset(RotatedObjects):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from rotdet.data.objects import Objects
 from rotdet.errors import InputError, unknown
 
 
@@ -26,19 +27,36 @@ class Problem(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sample:
-    """One image and its objects, as labelled: quadrilaterals in pixels, clockwise on screen."""
+    """One image and its objects, as labelled."""
 
     name: str
-    corners: Float[np.ndarray, "objects 4 2"]
-    labels: Int[np.ndarray, " objects"]
-    ignore: Bool[np.ndarray, " objects"]  # Difficult, crowd or don't-care.
+    objects: Objects
     label_file: Path
     image: Path | None = None
     size: tuple[int, int] | None = None  # Width and height.
     apply_exif: bool = True
-    texts: Sequence[str] = ()  # Transcriptions, where the format has them.
     image_name: str = ""  # As the labels give it, where they do.
     normalised: bool = False  # Corners are still fractions, for want of an image to size them by.
+
+    @property
+    def corners(self) -> Float[np.ndarray, "objects 4 2"]:
+        """Quadrilaterals in pixels, clockwise on screen."""
+        return self.objects.corners
+
+    @property
+    def labels(self) -> Int[np.ndarray, " objects"]:
+        """Indices into the data set's classes."""
+        return self.objects.labels
+
+    @property
+    def ignore(self) -> Bool[np.ndarray, " objects"]:
+        """Which objects are difficult, crowds or don't-care."""
+        return self.objects.ignore
+
+    @property
+    def texts(self) -> list[str]:
+        """Transcriptions, or none at all where the format has none."""
+        return self.objects.texts.tolist() if any(self.objects.texts) else []
 
     @property
     def picture(self) -> Path:
@@ -93,7 +111,9 @@ class Dataset:
                     f"{sample.label_file}: the class {stranger!r} is not one of "
                     f"{', '.join(classes)}. Correct the label, or use labels with these classes."
                 )
-            renumbered[sample] = dataclasses.replace(sample, labels=labels)
+            renumbered[sample] = dataclasses.replace(
+                sample, objects=sample.objects.replace(labels=labels)
+            )
         splits, lists = (
             {name: [renumbered[sample] for sample in samples] for name, samples in group.items()}
             for group in (self.splits, self.lists)

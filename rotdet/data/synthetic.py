@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from rotdet import geometry
-from rotdet.data.formats import dota
+from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
+from rotdet.labels.formats import dota
 
 # For each class: the ranges of its length (pixels) and aspect ratio, and its colour.
 KINDS = {
@@ -88,6 +89,6 @@ def write_scenes(
             image, boxes, kinds = make_scene(rng, size, classes)
             cv2.imencode(".png", image[..., ::-1])[1].tofile(images / f"{name}.png")
             corners = geometry.to_corners(boxes).round(2)
-            sample = Sample(name, corners, kinds, np.zeros(len(kinds), bool), label_file)
+            sample = Sample(name, Objects(corners, kinds), label_file)
             label_file.write_text(dota.label_text(sample, classes), encoding="utf-8")
     return Path(folder)

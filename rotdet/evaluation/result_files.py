@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rotdet.console import say
 from rotdet.data.records import Dataset
-from rotdet.data.results import match_to_samples, read_results
 from rotdet.evaluation.protocols import Report, score
+from rotdet.labels.results import match_to_samples, read_results
 
 
 def score_result_files(

@@ -14,12 +14,11 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from rotdet.compilation import use_compilation_cache
-from rotdet.data.images import ImageSource, open_image
-from rotdet.data.pixels import read_window
 from rotdet.data.records import Detections, Sample
-from rotdet.detectors.assembly import build_detector
 from rotdet.detectors.stage import Candidates
 from rotdet.errors import InputError
+from rotdet.images.pixels import read_window
+from rotdet.images.rasters import ImageSource, open_image
 from rotdet.inference import views
 from rotdet.workdir import Run, open_model
 
@@ -59,14 +58,18 @@ class Detector:
     """Finds objects in images. `Detector.load(workdir)(image)` gives `Detections`."""
 
     def __init__(
-        self, run: Run, variables: Mapping[str, Any], min_score: float | None = None
+        self,
+        run: Run,
+        variables: Mapping[str, Any],
+        min_score: float | None = None,
+        dtype: str | None = None,
     ) -> None:
         self.run = run
         self.variables = variables
         self.classes = tuple(run.classes)
         self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
-        self.network = build_detector(run.config["model"], run.config["loss"], len(run.classes))
-        self._nms_iou = run.config["model"]["nms_iou"]
+        self.network = run.network(dtype)
+        self._nms_iou = run.nms_iou
         self._compiled = jax.jit(self.candidates)
 
     @classmethod

@@ -24,9 +24,8 @@ _LARGEST_SIDE = 8192
 
 
 def _detect_function(detector: Detector, min_score: float) -> Detect:
-    model = detector.run.config["model"] | {"dtype": "float32"}
-    run = dataclasses.replace(detector.run, config=detector.run.config | {"model": model})
-    exact, variables = Detector(run, {}), jax.device_get(dict(detector.variables))
+    exact = Detector(detector.run, {}, dtype="float32")
+    variables = jax.device_get(dict(detector.variables))
 
     def detect(image: Any) -> dict[str, Any]:
         with plain_convolutions():
@@ -111,7 +110,7 @@ def export_model(
         content = write(_detect_function(detector, min_score), image, about)
     except NotImplementedError as error:
         raise InputError(
-            f"This {detector.run.config['model']['name']} model cannot be written as {kind} with "
+            f"This model cannot be written as {kind} with "
             f"JAX {jax.__version__}: it uses {error}. Try the other --format."
         ) from None
     with output_files(out.parent, [out.name]), replacing(out) as draft:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from PIL.Image import Image
 
 from rotdet import console
-from rotdet.data.discovery import walk
-from rotdet.data.images import IMAGE_SUFFIXES, check_complete, upright_size
-from rotdet.data.pixels import Levels
 from rotdet.data.records import Detections, unique_names
-from rotdet.data.writing import Predicted, file_names, write_detections
 from rotdet.errors import InputError
 from rotdet.files import escape_name, output_files
+from rotdet.images.pixels import Levels
+from rotdet.images.rasters import IMAGE_SUFFIXES, check_complete, upright_size
 from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
+from rotdet.labels.discovery import walk
+from rotdet.labels.writing import Predicted, file_names, write_detections
 
 
 class Outcome(NamedTuple):

@@ -19,12 +19,11 @@ def score_model(
 ) -> Report:
     """Hmean uses the cut-off chosen on validation data. `options` go to `Detector.stream`."""
     protocol = protocol or dataset.protocol
-    samples, missing = require_images(
-        dataset.with_classes(detector.classes).split(split), dataset.path
-    )
+    dataset = dataset.with_classes(detector.classes)
+    samples, missing = require_images(dataset.split(split), dataset.path)
     if missing:
         console.say(f"Note: {len(missing)} labels of {split} have no image and are not scored.")
-    validated = not set(detector.run.validated_on).isdisjoint(s.identity for s in samples)
+    validated = not detector.run.tuned_on(dataset).isdisjoint(samples)
     if validated and split != "val":
         console.say("Note: training used some of these images, so the score may flatter the model.")
     if min_score is None and find_protocol(protocol).metric == "Hmean":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotdet import geometry
-from rotdet.data.tiling import Sizing, Tile, plan_tiles
+from rotdet.images.tiling import Sizing, Tile, plan_tiles
 
 _TILE_SIDE = 1024
 _COARSEST_STRIDE = 32

@@ -11,12 +11,12 @@ import jax
 from etils import epath
 
 from rotdet import buckets
-from rotdet.data import builder
-from rotdet.data.augment import Augmentation
-from rotdet.data.batches import balanced_order, training_batches
-from rotdet.data.padding import capacity_for
 from rotdet.data.records import Sample
 from rotdet.files import cache_folder
+from rotdet.pipeline import builder
+from rotdet.pipeline.augment import Augmentation
+from rotdet.pipeline.batches import balanced_order, training_batches
+from rotdet.pipeline.padding import capacity_for
 from rotdet.training import hosts
 from rotdet.training.schedule import Clock
 from rotdet.training.step import shard

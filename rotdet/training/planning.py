@@ -14,11 +14,11 @@ import jax
 import numpy as np
 
 from rotdet.console import say
-from rotdet.data.pixels import Levels
 from rotdet.data.records import Dataset, Sample, require_images
-from rotdet.data.tiling import Sizing, choose_sizing
 from rotdet.detectors.assembly import fill_model_settings
 from rotdet.errors import InputError
+from rotdet.images.pixels import Levels
+from rotdet.images.tiling import Sizing, choose_sizing
 from rotdet.models.backbones import BACKBONES
 from rotdet.training import fine_tuning, recipe
 from rotdet.workdir import Run

@@ -9,7 +9,7 @@ import numpy as np
 
 from rotdet import geometry
 from rotdet.data.records import Sample
-from rotdet.data.tiling import Sizing
+from rotdet.images.tiling import Sizing
 
 _EPOCHS = 36
 _FEWEST_STEPS = 1_000

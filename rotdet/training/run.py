@@ -14,12 +14,12 @@ from ml_collections import ConfigDict
 
 from rotdet import console
 from rotdet.compilation import use_compilation_cache
-from rotdet.data.builder import fingerprint
-from rotdet.data.reading import read_dataset
 from rotdet.data.records import Dataset
-from rotdet.data.summary import say_problems
 from rotdet.detectors.assembly import build_detector
 from rotdet.errors import InputError
+from rotdet.labels.reading import read_dataset
+from rotdet.labels.summary import say_problems
+from rotdet.pipeline.builder import fingerprint
 from rotdet.training import fine_tuning, hosts, planning, resuming
 from rotdet.training.checkpoints import Checkpoints, Position
 from rotdet.training.config import checked_settings

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import jax
 from PIL import Image
 
-from rotdet.analysis.drawing import contact_sheet, draw_sample
-from rotdet.data.images import check_complete
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation.curves import best_cut_off
 from rotdet.evaluation.protocols import PROTOCOLS, score
+from rotdet.images.rasters import check_complete
 from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
+from rotdet.plots.drawing import contact_sheet, draw_sample
 from rotdet.training import hosts
 from rotdet.training.state import Variables
 from rotdet.workdir import Run

@@ -5,13 +5,13 @@ import pytest
 import shapely
 
 from rotdet import InputError, geometry, losses
-from rotdet.data.padding import stack_examples
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, assign
 from rotdet.detectors.box_codes import decode_vectors
 from rotdet.detectors.regression import REGRESSIONS, make_regression
 from rotdet.detectors.stage import Stage
 from rotdet.losses import angle_codes
+from rotdet.pipeline.padding import stack_examples
 from tests.support import polygon, polygon_iou, random_boxes, sample
 
 ANCHORS = Anchors(2, 2, (0.5, 1, 2)).boxes([3, 4], [(8, 8), (4, 4)])
@@ -72,7 +72,10 @@ def test_an_ignored_object_is_neither_target_nor_background():
 def padded_batch():
     boxes = [[20, 30, 30, 10, 0.4], [40, 20, 12, 12, -1.0], [50, 50, 1e-3, 0, 0]]
     image = {"image": np.zeros((64, 64, 3), np.uint8)}
-    examples = [vars(sample(geometry.to_corners(boxes))) | image, vars(sample([])) | image]
+    examples = [
+        sample(geometry.to_corners(boxes)).objects.arrays() | image,
+        sample([]).objects.arrays() | image,
+    ]
     return stack_examples(examples, 8)
 
 

@@ -13,11 +13,11 @@ import rotdet
 from rotdet import geometry
 from rotdet.data.records import Detections
 from rotdet.data.synthetic import make_scene
-from rotdet.data.tiling import Sizing
-from rotdet.data.writing import Predicted, write_detections
 from rotdet.evaluation.protocols import score
+from rotdet.images.tiling import Sizing
 from rotdet.inference import views
 from rotdet.inference.views import plan_views
+from rotdet.labels.writing import Predicted, write_detections
 from tests.support import area_ap_by_shapely, rectangle, sample, write_tree
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rotdet import geometry, load_config
-from rotdet.data.padding import stack_examples
 from rotdet.data.synthetic import make_scene
 from rotdet.detectors.assembly import build_detector, fill_model_settings
+from rotdet.pipeline.padding import stack_examples
 from rotdet.training.state import initial_state, make_optimiser
 from rotdet.training.step import Controls, make_step, replicate, shard
 

@@ -6,12 +6,12 @@ import pytest
 
 import rotdet
 from rotdet import geometry
-from rotdet.data.padding import capacity_for, stack_examples
 from rotdet.data.synthetic import make_scene
 from rotdet.detectors.assembly import build_detector, fill_model_settings
 from rotdet.detectors.dynamic import DynamicStage
 from rotdet.detectors.regression import make_regression
 from rotdet.detectors.stage import Stage
+from rotdet.pipeline.padding import capacity_for, stack_examples
 from rotdet.training import planning, state
 from rotdet.training.config import checked_settings
 from rotdet.training.step import Controls, make_step, shard

@@ -13,7 +13,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 
 import rotdet
 from rotdet import InputError, read_dataset, workdir
-from rotdet.data import builder
+from rotdet.pipeline import builder
 from rotdet.training import resuming
 from rotdet.training.metrics import MetricsLog
 from rotdet.workdir import Workdir

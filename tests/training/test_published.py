@@ -7,9 +7,9 @@ import pytest
 
 import rotdet
 from rotdet import geometry
-from rotdet.data.padding import stack_examples
 from rotdet.data.synthetic import make_scene, write_scenes
 from rotdet.detectors.assembly import build_detector
+from rotdet.pipeline.padding import stack_examples
 from rotdet.training import planning, state
 from rotdet.training.config import CONFIGS, checked_settings
 from rotdet.training.published import published_rows

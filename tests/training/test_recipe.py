@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rotdet import geometry, load_config, read_dataset
-from rotdet.data.formats import dota
+from rotdet.labels.formats import dota
 from rotdet.training.config import checked_settings
 from rotdet.training.planning import plan_run
 from tests.support import sample, write_tree

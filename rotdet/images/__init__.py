@@ -1,0 +1,1 @@
+"""Rasters, their bands and levels, and their tiles."""

@@ -1,0 +1,1 @@
+"""Finds, reads and writes label files and result files."""

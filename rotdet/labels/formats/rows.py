@@ -1,0 +1,112 @@
+"""Lines of numbers in text files, as people save them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rotdet.labels.formats.base import LabelError, LabelFile
+
+_SEPARATORS = str.maketrans(',;|"\xa0', "     ")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r'"?-?\d+,\d+"?')
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
+_LONGEST_LINE = 100_000
+_METADATA = ("imagesource", "gsd", "acquisition")
+_COORDINATE_NAME = re.compile(r"[xy]_?[0-4]")
+_FLAGS = {"false": False, "no": False, "true": True, "yes": True}
+
+
+def is_number(field: str) -> bool:
+    return _NUMBER.fullmatch(field) is not None
+
+
+def _check_header(fields: list[str], line: int) -> None:
+    axes = [name for field in fields if _COORDINATE_NAME.fullmatch(name := field.lower())]
+    in_order = sorted(axes, key=lambda name: name[::-1])
+    if len(axes) == 8 and axes != in_order:
+        raise LabelError(
+            f"the columns are {' '.join(axes)}; order them {' '.join(in_order)}.", line
+        )
+
+
+def rows(file: LabelFile) -> Iterator[tuple[int, list[str], str]]:
+    """The number, fields and text of each line, without blanks, comments and heading lines."""
+    if "\0" in file.text:
+        raise LabelError("is not UTF-8 text. Save it as UTF-8.")
+    text = file.text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    started, heading = False, None
+    lines = zip(text.split("\n"), text.translate(_SEPARATORS).split("\n"), strict=True)
+    for number, (line, spaced) in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE:
+            raise LabelError(
+                f"has a line of over {_LONGEST_LINE:,} characters; expected one object.", number
+            )
+        fields = spaced.split()
+        if not fields or (fields[0][0] == "#" and not _SPREADSHEET_ERROR.match(fields[0])):
+            continue
+        if not started and sum(map(is_number, fields)) < 4:
+            if fields[0].lower().startswith(_METADATA):
+                continue
+            if not is_number(fields[0]) or all(map(str.isalpha, fields[1:] or "0")):
+                _check_header(fields, number)
+                if sum(map(bool, map(_COORDINATE_NAME.fullmatch, spaced.lower().split()))) < 8:
+                    heading = heading or number
+                    file.note("skipped a heading line.", number)
+                continue
+        started = True
+        yield number, fields, line
+    if heading and not started:
+        raise LabelError("holds text but no labels. Empty it if the image has no objects.", heading)
+
+
+def first_rows(files: Sequence[LabelFile]) -> list[list[str]]:
+    """A few rows of each readable file, to tell the format by."""
+    found = []
+    for file in files:
+        trial = LabelFile(file.path, file.content[:4096].rpartition(b"\n")[0] or file.content)
+        with trial.at(None):
+            found += [fields for _, fields, _ in rows(trial)][:5]
+    return found
+
+
+def numbers(fields: Sequence[str], count: int, layout: str, line: str = "") -> list[float]:
+    """The first `count` fields of a row whose expected `layout` is shown on failure."""
+    if "," in line:
+        cells = re.split(r"[\s;|]+", line.strip())
+        if len(cells) >= count and any(map(_DECIMAL_COMMA.fullmatch, cells[:count])):
+            raise LabelError("has commas inside numbers. Write 1234.5, not 1234,5 or 1,234.5.")
+        if re.search(r'"-?\d+,[\d.]+"', line) and line.count('"') > 2:
+            raise LabelError("has commas inside numbers. Write 1234.5, not 1234,5 or 1,234.5.")
+    try:
+        values = list(map(float, fields[:count]))
+    except ValueError:
+        wrong = next(field for field in fields if not is_number(field))
+        raise LabelError(f"expected `{layout}`, but {wrong[:40]!r} is not a number.") from None
+    if len(values) < count:
+        raise LabelError(f"expected `{layout}`, but found only {len(fields)} fields.")
+    return values
+
+
+def skew(fields: Sequence[str]) -> float:
+    """How far the first eight numbers are from a parallelogram."""
+    x1, y1, x2, y2, x3, y3, x4, y4 = map(float, fields[:8])
+    return abs(x1 - x2 + x3 - x4) + abs(y1 - y2 + y3 - y4)
+
+
+def refuse_leading_column(fields: Sequence[str]) -> None:
+    """A row number in front would shift every corner, and pass for part of the name after them."""
+    if (
+        len(fields) > 9
+        and not fields[8].isalpha()
+        and is_number(fields[8])
+        and 8 * skew(fields[1:]) < skew(fields)
+    ):
+        raise LabelError("seems to have a column, such as a row number, before x1. Remove it.")
+
+
+def flag(field: str) -> bool | None:
+    """A difficult flag's value, or None if `field` is not one."""
+    if field in ("0", "1"):
+        return field == "1"
+    if re.fullmatch(r"-?\d(\.0*)?", field):
+        return float(field) != 0
+    return _FLAGS.get(field.lower())

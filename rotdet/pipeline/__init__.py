@@ -1,0 +1,1 @@
+"""From samples to training batches: the tfds builder, augmentation and padding."""

@@ -1,0 +1,96 @@
+"""Cuts a training crop from an image, moving its pixels and labels by one affine map."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from rotdet import geometry
+from rotdet.data.objects import Objects
+from rotdet.errors import InputError, unknown
+from rotdet.images.tiling import cut_objects
+
+# An "image", and the `Objects.arrays()` of what it shows.
+Example = Mapping[str, np.ndarray]
+
+_FLIPS = {"none": (0, 0), "horizontal": (1, 0), "both": (1, 1)}
+_ON_AN_OBJECT = 0.85  # The share of crops placed over an object rather than anywhere.
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    flip: str = "none"
+    rotate_probability: float = 0.0
+    rotate_degrees: float = 180.0  # The largest turn, either way.
+    rotate_step: float = 0.0  # If set, turns are multiples of this many degrees.
+    grey_probability: float = 0.0
+    keep_colour: Sequence[int] = ()  # Images with these labels are never made grey.
+    zoom: Sequence[float] = (1.0, 1.0)
+    brightness: float = 0.0  # Pixels are multiplied by up to exp(+-brightness).
+    overhang: float = 0.0  # The share of a crop that may lie beyond the image, as padding does.
+    even_classes: bool = False  # A crop seeks each class in its image equally often.
+
+    def __post_init__(self) -> None:
+        if self.flip not in _FLIPS:
+            raise unknown("augment.flip", self.flip, _FLIPS)
+        if len(self.zoom) != 2 or not 0 < self.zoom[0] <= self.zoom[1]:
+            raise InputError(f"augment.zoom is {self.zoom}; give a range such as 0.8,1.25.")
+
+    def linear_map(self, rng: np.random.Generator) -> np.ndarray:
+        degrees = 0.0
+        if rng.random() < self.rotate_probability:
+            reach = self.rotate_degrees + self.rotate_step / 2
+            degrees = rng.uniform(-reach, reach)
+            if self.rotate_step:
+                degrees = round(degrees / self.rotate_step) * self.rotate_step
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        mirror = np.where(rng.random(2) < 0.5 * np.array(_FLIPS[self.flip]), -1, 1)
+        zoom = math.exp(rng.uniform(*np.log(self.zoom)))
+        return zoom * np.array([[cos, -sin], [sin, cos]]) * mirror
+
+    def recolour(
+        self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        if rng.random() < self.grey_probability and not np.isin(labels, self.keep_colour).any():
+            image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        if self.brightness:
+            gain = math.exp(rng.uniform(-self.brightness, self.brightness))
+            cv2.convertScaleAbs(image, image, alpha=gain)
+        return image
+
+
+def _place(
+    frame: np.ndarray, objects: np.ndarray, side: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The crop's top left, within the image where it fits, and usually around a whole object."""
+    low, high = np.sort([frame[:2], frame[2:] - side], axis=0)
+    if len(objects) and rng.random() < _ON_AN_OBJECT:
+        extent = geometry.bounds(objects[rng.integers(len(objects))])
+        low, high = np.clip(np.sort([extent[:2], extent[2:] - side], axis=0), low, high)
+    return np.round(low + (high - low) * rng.random(2))
+
+
+def random_crop(
+    example: Example, rng: np.random.Generator, side: int, augmentation: Augmentation
+) -> Example:
+    """A square crop of the turned, flipped and zoomed image. What lies outside it is black."""
+    height, width, _ = example["image"].shape
+    linear = augmentation.linear_map(rng)
+    corners = example["corners"].astype(float) @ linear.T
+    frame = geometry.bounds(np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T)
+    frame[2:] += augmentation.overhang * side
+    sought = ~example["ignore"]
+    if augmentation.even_classes and sought.any():
+        sought &= example["labels"] == rng.choice(np.unique(example["labels"][sought]))
+    origin = _place(frame, corners[sought], side, rng)
+    # Labels put a pixel's centre at +0.5; OpenCV puts it on the integer.
+    shift = linear @ [0.5, 0.5] - 0.5 - origin
+    image = cv2.warpAffine(example["image"], np.c_[linear, shift], (side, side))
+    seen = cut_objects(Objects.among(example).replace(corners=corners - origin), (side, side))
+    return {
+        "image": augmentation.recolour(image, seen.labels, rng),
+        **seen.arrays(),
+        "seed": rng.integers(2**32, size=()),  # For what a detector draws at random.
+    }
