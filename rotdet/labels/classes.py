@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from rotdet.data.records import Problem
 from rotdet.labels.discovery import Listing
 from rotdet.labels.formats import FORMATS
-from rotdet.labels.formats.base import Format, Sheet
+from rotdet.labels.formats.base import Format, ImageLabels
 
 
 def name_classes(
-    sheets: Sequence[Sheet], reader: Format, listing: Listing, problems: list[Problem]
+    sheets: Sequence[ImageLabels], reader: Format, listing: Listing, problems: list[Problem]
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The classes, and the number of each spelling in the labels."""
     counts = Counter(name for sheet in sheets for name in sheet.names)

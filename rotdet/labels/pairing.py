@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotdet.data.records import Problem
-from rotdet.labels.formats.base import Sheet
+from rotdet.labels.formats.base import ImageLabels
 from rotdet.labels.splits import split_of
 
 _IMAGE_FOLDERS = {"images", "jpegimages", "allimages"}
@@ -14,18 +14,18 @@ _IMAGE_FOLDERS = {"images", "jpegimages", "allimages"}
 Nearness = tuple[int, bool, bool]
 
 
-def _place(sheet: Sheet, root: Path) -> tuple[str, ...]:
+def _place(sheet: ImageLabels, root: Path) -> tuple[str, ...]:
     """The names that tell where a sheet belongs, outermost first."""
     *folders, file = sheet.file.path.parts[len(root.parts) :]
     return (*folders, file, *sheet.image.parts[:-1]) if sheet.shares_file else tuple(folders)
 
 
-def split_of_sheet(sheet: Sheet, image: Path | None, root: Path) -> str | None:
+def split_of_sheet(sheet: ImageLabels, image: Path | None, root: Path) -> str | None:
     from_image = split_of(image.parts[len(root.parts) : -1]) if image else None
     return split_of(_place(sheet, root)) or from_image
 
 
-def drop_copies(sheets: list[Sheet], root: Path, listed: bool) -> list[Sheet]:
+def drop_copies(sheets: list[ImageLabels], root: Path, listed: bool) -> list[ImageLabels]:
     """HRSC2016 and SSDD ship each XML file twice: in a folder of all, and in its split's folder.
 
     With lists of images the folder of all is kept, and otherwise the one that tells the split.
@@ -34,7 +34,7 @@ def drop_copies(sheets: list[Sheet], root: Path, listed: bool) -> list[Sheet]:
     for sheet in sheets:
         if sheet.file.path.suffix == ".xml" and not sheet.shares_file:
             identical[sheet.file.path.name, sheet.file.content].append(sheet)
-    copies: set[Sheet] = set()
+    copies: set[ImageLabels] = set()
     for twins in identical.values():
         placed = [sheet for sheet in twins if split_of(_place(sheet, root))]
         unplaced = [sheet for sheet in twins if sheet not in placed]
@@ -42,7 +42,7 @@ def drop_copies(sheets: list[Sheet], root: Path, listed: bool) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet not in copies]
 
 
-def _nearness(sheet: Sheet, image: Path, root: Path) -> Nearness | None:
+def _nearness(sheet: ImageLabels, image: Path, root: Path) -> Nearness | None:
     """How well an image fits a sheet of its name; None if they are in different splits."""
     here, there = _place(sheet, root), image.parts[len(root.parts) : -1]
     splits = {split_of(here), split_of(there)} - {None}
@@ -53,11 +53,11 @@ def _nearness(sheet: Sheet, image: Path, root: Path) -> Nearness | None:
 
 
 def _conflicts(
-    sheets: list[Sheet],
-    fits: dict[tuple[Sheet, Path], Nearness],
-    pairs: dict[Sheet, Path],
+    sheets: list[ImageLabels],
+    fits: dict[tuple[ImageLabels, Path], Nearness],
+    pairs: dict[ImageLabels, Path],
     root: Path,
-) -> Iterator[tuple[Sheet, str]]:
+) -> Iterator[tuple[ImageLabels, str]]:
     """The sheets of one name whose pairing was a toss-up."""
     owners = {image: sheet for sheet, image in pairs.items()}
     twice = (
@@ -76,7 +76,7 @@ def _conflicts(
         ):
             yield sheet, f"fits both {own} and {image}. Remove or rename one."
     # With no image to tell by, namesakes in a split conflict unless their classes differ.
-    seen: dict[object, Sheet] = {}
+    seen: dict[object, ImageLabels] = {}
     for sheet in (sheet for sheet in sheets if sheet not in pairs):
         where = split_of(_place(sheet, root)), sheet.image.parent
         rivals = {seen.setdefault((where, name), sheet) for name in sheet.names} - {sheet}
@@ -85,18 +85,18 @@ def _conflicts(
 
 
 def pair_images(
-    sheets: Sequence[Sheet], images: Sequence[Path], root: Path, problems: list[Problem]
-) -> dict[Sheet, Path]:
+    sheets: Sequence[ImageLabels], images: Sequence[Path], root: Path, problems: list[Problem]
+) -> dict[ImageLabels, Path]:
     """Each sheet's image. A sheet never takes an image from another split's folder."""
-    named: dict[str, tuple[list[Sheet], list[Path]]] = defaultdict(lambda: ([], []))
+    named: dict[str, tuple[list[ImageLabels], list[Path]]] = defaultdict(lambda: ([], []))
     for sheet in sheets:
         named[sheet.image.stem.casefold()][0].append(sheet)
     for image in images:
         named[image.stem.casefold()][1].append(image)
-    everything: dict[Sheet, Path] = {}
+    everything: dict[ImageLabels, Path] = {}
     for claimants, offered in named.values():
         fits = {(s, i): near for s in claimants for i in offered if (near := _nearness(s, i, root))}
-        pairs: dict[Sheet, Path] = {}
+        pairs: dict[ImageLabels, Path] = {}
         for sheet, image in sorted(fits, key=fits.__getitem__, reverse=True):
             if sheet not in pairs and image not in pairs.values():
                 pairs[sheet] = image

@@ -12,7 +12,7 @@ from rotdet.labels import pairing, splits
 from rotdet.labels.classes import name_classes
 from rotdet.labels.discovery import Listing, list_data, recognise
 from rotdet.labels.formats import FORMATS
-from rotdet.labels.formats.base import Format, LabelFile, Sheet
+from rotdet.labels.formats.base import Format, ImageLabels, LabelFile
 from rotdet.labels.formats.rows import first_rows, is_number
 from rotdet.labels.samples import make_samples
 
@@ -50,10 +50,10 @@ def _is_stray(file: LabelFile, reader: Format, label_folders: set[Path]) -> bool
 
 def _read_sheets(
     listing: Listing, reader: Format, images: list[Path], problems: list[Problem]
-) -> tuple[list[Sheet], list[Path]]:
+) -> tuple[list[ImageLabels], list[Path]]:
     """Every sheet, and the files with the labels' suffix that turned out not to be labels."""
     stems = {image.stem.casefold() for image in images}
-    read: dict[LabelFile, list[Sheet]] = {}
+    read: dict[LabelFile, list[ImageLabels]] = {}
     for path in reader.select(listing.candidates(reader.suffix)):
         file = LabelFile(path)
         read[file] = []
@@ -76,8 +76,8 @@ def _read_sheets(
 def _members(
     listing: Listing,
     lists: dict[str, tuple[Path, set[str]]],
-    sheets: Sequence[Sheet],
-    image_of: dict[Sheet, Path],
+    sheets: Sequence[ImageLabels],
+    image_of: dict[ImageLabels, Path],
     by_folder: Sequence[str | None],
     problems: list[Problem],
 ) -> dict[str, tuple[Path, set[int]]]:
@@ -104,7 +104,9 @@ def _members(
     return members
 
 
-def _backgrounds(images: list[Path], reader: Format, problems: list[Problem]) -> dict[Sheet, Path]:
+def _backgrounds(
+    images: list[Path], reader: Format, problems: list[Problem]
+) -> dict[ImageLabels, Path]:
     """Empty sheets for the images without labels that the format takes for background."""
     taken = [image for image in images if reader.is_background(image)]
     left = [image for image in images if not reader.is_background(image)]
@@ -112,7 +114,7 @@ def _backgrounds(images: list[Path], reader: Format, problems: list[Problem]) ->
         if group:
             message = f"images without labels {fate}: {len(group)}, such as this one."
             problems.append(Problem(group[0], None, message))
-    return {Sheet.named_after(LabelFile(image)): image for image in taken}
+    return {ImageLabels.named_after(LabelFile(image)): image for image in taken}
 
 
 def read_dataset(

@@ -11,7 +11,7 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Problem, Sample
 from rotdet.errors import InputError
 from rotdet.images.rasters import read_header
-from rotdet.labels.formats.base import Sheet
+from rotdet.labels.formats.base import ImageLabels
 
 _MOST_HULL_POINTS = 64
 
@@ -27,7 +27,7 @@ def _enclosing_corners(outline: Sequence[float], scale: np.ndarray) -> np.ndarra
 
 
 def _quadrilaterals(
-    sheets: Sequence[Sheet], scales: Sequence[tuple[int, int]]
+    sheets: Sequence[ImageLabels], scales: Sequence[tuple[int, int]]
 ) -> tuple[Float[np.ndarray, "objects 4 2"], Bool[np.ndarray, " objects"]]:
     """The scaled corners of all the sheets' objects, and which of them enclose any area.
 
@@ -48,7 +48,7 @@ def _quadrilaterals(
 
 
 def _measure(
-    sheet: Sheet, image: Path | None, apply_exif: bool, problems: list[Problem]
+    sheet: ImageLabels, image: Path | None, apply_exif: bool, problems: list[Problem]
 ) -> tuple[tuple[int, int] | None, bool]:
     """The image's size as the labels see it, and whether its EXIF rotation applies."""
     if image is None:
@@ -74,8 +74,8 @@ def _measure(
 
 
 def make_samples(
-    sheets: list[Sheet],
-    image_of: dict[Sheet, Path],
+    sheets: list[ImageLabels],
+    image_of: dict[ImageLabels, Path],
     names: dict[int, str],
     numbers: dict[str, int],
     apply_exif: bool,

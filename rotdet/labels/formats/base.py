@@ -76,7 +76,7 @@ class LabelFile:
 
 
 @dataclasses.dataclass(eq=False)
-class Sheet:
+class ImageLabels:
     """The objects that a file lists for one image."""
 
     file: LabelFile
@@ -91,7 +91,7 @@ class Sheet:
     texts: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def named_after(cls, file: LabelFile) -> "Sheet":
+    def named_after(cls, file: LabelFile) -> "ImageLabels":
         return cls(file, Path(file.path.name))
 
     @property
@@ -117,7 +117,7 @@ class Sheet:
 class Format:
     suffix: str
     recognises: Callable[[Sequence[LabelFile]], bool]  # Given some of the files with that suffix.
-    read: Callable[[LabelFile], Iterable[Sheet]]
+    read: Callable[[LabelFile], Iterable[ImageLabels]]
     protocol: str = "area"
     classes: Sequence[str] = ()  # If given, no other class is accepted.
     apply_exif: bool = True

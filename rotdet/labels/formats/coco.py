@@ -8,7 +8,7 @@ from typing import Any
 
 from rotdet import geometry
 from rotdet.data.records import Sample
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, box_outline
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, box_outline
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
@@ -38,7 +38,7 @@ def _outline(annotation: dict[str, Any]) -> list[float]:
     return box_outline(x + w / 2, y + h / 2, w, h, math.radians(degrees))
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
     content = load_json(file)
     where = "the file"
     try:
@@ -50,7 +50,7 @@ def _read(file: LabelFile) -> Iterator[Sheet]:
                 raise ValueError("another image has the same id")
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             name = Path(image["file_name"].replace("\\", "/"))
-            sheets[str(image["id"])] = Sheet(
+            sheets[str(image["id"])] = ImageLabels(
                 file, name, size if all(size) else None, classes=classes
             )
         where = "the file"

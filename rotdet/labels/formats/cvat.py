@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, box_outline, containing
+from rotdet.labels.formats.base import (
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    box_outline,
+    containing,
+)
 from rotdet.labels.formats.markup import line_of, numbers_of, parse, size_of, text_of
 from rotdet.labels.formats.rows import flag, numbers
 
@@ -29,14 +36,14 @@ def _is_ignored(shape: Element) -> bool:
     )
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
     root = parse(file, "annotations")
     if (track := root.find("track")) is not None:
         raise LabelError('holds video tracks. Export it as "CVAT for images".', line_of(track))
     classes = [text_of(label, "name") for label in root.iterfind("meta//labels/label")]
     for image in root.iterfind("image"):
         name = Path(text_of(image, "name").replace("\\", "/"))
-        sheet = Sheet(file, name, size_of(image, "width", "height"), classes=classes)
+        sheet = ImageLabels(file, name, size_of(image, "width", "height"), classes=classes)
         for shape in image:
             with file.at(line_of(shape)):
                 if shape.tag in ("box", "polygon"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotdet.data.records import Sample
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
 from rotdet.labels.formats.rows import (
     first_rows,
     flag,
@@ -51,8 +51,8 @@ def _class_and_flag(words: tuple[str, ...]) -> tuple[str, bool]:
     return " ".join(name), bool(difficult)
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
-    sheet = Sheet.named_after(file)
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
+    sheet = ImageLabels.named_after(file)
     for number, fields, line in rows(file):
         with file.at(number):
             outline = numbers(fields, 8, _LAYOUT, line)

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 
-from rotdet.labels.formats.base import Format, LabelFile, Sheet, box_outline, containing, radians
+from rotdet.labels.formats.base import (
+    Format,
+    ImageLabels,
+    LabelFile,
+    box_outline,
+    containing,
+    radians,
+)
 from rotdet.labels.formats.markup import is_difficult, line_of, numbers_of, parse, size_of
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
     root = parse(file, "hrsc_image")
-    sheet = Sheet.named_after(file)
+    sheet = ImageLabels.named_after(file)
     sheet.size = size_of(root, "img_sizewidth", "img_sizeheight")
     for item in root.iter("hrsc_object"):
         with file.at(line_of(item)):

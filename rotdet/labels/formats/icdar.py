@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotdet.data.records import Sample
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
 from rotdet.labels.formats.rows import first_rows, numbers, refuse_leading_column, rows
 
 _DONT_CARE = "###"
@@ -19,8 +19,8 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
     return any(row[8:] == [_DONT_CARE] for row in first_rows(files))
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
-    sheet = Sheet(file, Path(re.sub(r"(?i)^gt_", "", file.path.name)))
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
+    sheet = ImageLabels(file, Path(re.sub(r"(?i)^gt_", "", file.path.name)))
     for number, fields, line in rows(file):
         with file.at(number):
             corners = _CORNERS.match(line)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from rotdet.labels.formats.base import LabelError, LabelFile, Sheet, upright_outline
+from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile, upright_outline
 from rotdet.labels.formats.rows import flag, is_number
 
 
@@ -66,10 +66,10 @@ def is_difficult(element: Element) -> bool:
 
 def read_voc(
     file: LabelFile, tag: str, outline: Callable[[Element], list[float]]
-) -> Iterator[Sheet]:
+) -> Iterator[ImageLabels]:
     """Objects whose `tag` child gives their `outline`; those without one may be upright boxes."""
     root = parse(file, "annotation")
-    sheet = Sheet.named_after(file)
+    sheet = ImageLabels.named_after(file)
     sheet.size = size_of(root.find("size"), "width", "height")
     for item in root.iter("object"):
         with file.at(line_of(item)):

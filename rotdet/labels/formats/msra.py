@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator
 
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, box_outline, radians
+from rotdet.labels.formats.base import (
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    box_outline,
+    radians,
+)
 from rotdet.labels.formats.rows import numbers, rows
 
 _LAYOUT = "index difficult x y w h theta"
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
-    sheet = Sheet.named_after(file)
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
+    sheet = ImageLabels.named_after(file)
     for number, fields, line in rows(file):
         with file.at(number):
             _, difficult, x, y, w, h, theta = numbers(fields, 7, _LAYOUT, line)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile
 from rotdet.labels.formats.rows import first_rows, is_number, numbers, rows
 
 _LAYOUT = "x1 y1 x2 y2 x3 y3 x4 y4 theta x y w h"
@@ -22,8 +22,8 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
     return sum(map(ends_in_its_bounds, found)) > len(found) / 2
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
-    sheet = Sheet.named_after(file)
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
+    sheet = ImageLabels.named_after(file)
     folders = [part.lower() for part in reversed(file.path.resolve().parent.parts)]
     name = next((folder for folder in folders[:3] if folder in ("car", "plane")), folders[0])
     for number, fields, line in rows(file):

@@ -9,7 +9,7 @@ import numpy as np
 
 from rotdet.data.records import Sample
 from rotdet.errors import InputError
-from rotdet.labels.formats.base import Format, LabelError, LabelFile, Sheet, coordinates
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
 from rotdet.labels.formats.rows import first_rows, is_number, numbers, rows, skew
 
 _LAYOUT = "class x1 y1 x2 y2 x3 y3 x4 y4"
@@ -30,8 +30,8 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
     return sum(map(is_yolo, found)) > len(found) / 2
 
 
-def _read(file: LabelFile) -> Iterator[Sheet]:
-    sheet = Sheet.named_after(file)
+def _read(file: LabelFile) -> Iterator[ImageLabels]:
+    sheet = ImageLabels.named_after(file)
     for number, fields, line in rows(file):
         with file.at(number):
             if len(fields) in (5, 6):
