@@ -89,7 +89,7 @@ def make_samples(
     labels = np.array([numbers[name] for sheet in sheets for name in sheet.names], int)
     ignore = np.array([flag for sheet in sheets for flag in sheet.ignore], bool)
     texts = [text for sheet in sheets for text in sheet.texts or [""] * len(sheet.names)]
-    objects = Objects(corners, labels, ignore, np.array(texts, object))
+    objects = Objects(corners, labels, ignore, texts=np.array(texts, object))
     samples, start = [], 0
     for index, (sheet, (size, exif)) in enumerate(zip(sheets, measured, strict=True)):
         own = solid[start : start + len(sheet.names)]
