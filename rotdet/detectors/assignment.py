@@ -1,4 +1,11 @@
-"""Gives each anchor its object."""
+"""Gives each anchor its object.
+
+A rule of assignment is a function `rule(predicted, objects)` of one image. It returns, for each
+anchor, the row of its object, or BACKGROUND, or IGNORED.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +15,15 @@ from rotdet import geometry
 
 BACKGROUND = -1
 IGNORED = -2
+
+
+class Predicted(NamedTuple):
+    """What a stage predicts for one image. No gradient flows through it."""
+
+    anchors: Float[Array, "anchors 5"]
+    boxes: Float[Array, "anchors 5"]  # Decoded.
+    logits: Float[Array, "anchors classes"]
+    strides: Float[Array, " anchors"]
 
 
 def upright(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 5"]:
@@ -77,3 +93,16 @@ def assign(
     best_iou, best_object, owner, excused = jax.lax.fori_loop(0, used_rows(present), visit, start)
     unmatched = jnp.where(excused | (best_iou >= negative), IGNORED, BACKGROUND)
     return jnp.where(owner >= 0, owner, jnp.where(best_iou >= positive, best_object, unmatched))
+
+
+def assign_by_overlap(
+    predicted: Predicted,
+    objects: Mapping[str, Array],
+    *,
+    horizontal: bool,
+    positive: float = 0.5,
+    negative: float = 0.4,
+) -> Int[Array, " anchors"]:
+    """RetinaNet's rule: `assign` on the anchors, whatever they predict."""
+    given = predicted.anchors, objects["boxes"], objects["present"], objects["ignore"]
+    return assign(*given, horizontal=horizontal, positive=positive, negative=negative)

@@ -5,13 +5,14 @@ The rule is RTMDet's (arXiv:2212.07784), on exact IoU.
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from rotdet import geometry, losses
-from rotdet.detectors.assignment import BACKGROUND, IGNORED, used_rows
+from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted, used_rows
 from rotdet.detectors.stage import Batch, Stage, take_rows
 
 _MOST_CELLS = 13  # For one object.
@@ -27,18 +28,13 @@ def _covers(boxes: Array, points: Array, least_side: Array) -> Bool[Array, "obje
     return along & (2 * jnp.abs(dy * cos - dx * sin) <= jnp.maximum(h, least_side))
 
 
-def assign_dynamically(
-    predicted: Float[Array, "cells 5"],
-    logits: Float[Array, "cells classes"],
-    points: Float[Array, "cells 2"],
-    strides: Float[Array, " cells"],
-    objects: Batch,
-) -> Int[Array, " cells"]:
+def assign_dynamically(predicted: Predicted, objects: Mapping[str, Array]) -> Int[Array, " cells"]:
     """Each cell's object, or BACKGROUND, or IGNORED, in one image.
 
     An object takes as many cells as its best IoUs add up to, and at least one. A cell that two
     want goes to the cheaper. Objects are visited a few at a time, which bounds the memory.
     """
+    points, logits, strides = predicted.anchors[:, :2], predicted.logits, predicted.strides
     block = min(_OBJECTS_AT_ONCE, len(objects["boxes"]))
     most = min(_MOST_CELLS, len(points))
     least_side = 1.5 * strides.min()  # A box this wide holds a cell's centre, however it is turned.
@@ -50,7 +46,7 @@ def assign_dynamically(
             objects[key][rows] for key in ("boxes", "labels", "present", "ignore")
         )
         inside = _covers(boxes, points, least_side) & present[:, None]
-        iou = geometry.iou(boxes[:, None], predicted) * inside
+        iou = geometry.iou(boxes[:, None], predicted.boxes) * inside
         own = logits.T[labels]
         distance = jnp.hypot(points[:, 0] - boxes[:, :1], points[:, 1] - boxes[:, 1:2]) / strides
         cost = losses.quality_focal(own, iou) - losses.quality_focal(own, 0.0)
@@ -108,9 +104,9 @@ class DynamicStage(Stage):
 
     def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
         objects = {key: batch[key] for key in ("boxes", "labels", "present", "ignore")}
-        logits, points = jax.lax.stop_gradient(self.logits), self.anchors[0, :, :2]
-        rule = jax.vmap(assign_dynamically, (0, 0, None, None, 0))
-        return rule(self._boxes(), logits, points, self.strides, objects)
+        logits = jax.lax.stop_gradient(self.logits)
+        predicted = Predicted(self.anchors[0], self._boxes(), logits, self.strides)
+        return jax.vmap(assign_dynamically, (Predicted(None, 0, 0, None), 0))(predicted, objects)
 
     def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
         rows = jnp.maximum(match, 0)

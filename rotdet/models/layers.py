@@ -80,8 +80,17 @@ class Conv(nn.Module):
         return y
 
 
+def _shared_axis() -> str | None:
+    """AXIS inside a pmap that names it, and None anywhere else."""
+    try:
+        lax.axis_size(AXIS)
+    except NameError:
+        return None
+    return AXIS
+
+
 class ConvNorm(nn.Module):
-    """A convolution and a batch norm whose live statistics span all devices."""
+    """A convolution and a batch norm. Under pmap, its live statistics span the devices of AXIS."""
 
     features: int
     size: int = 3
@@ -91,5 +100,5 @@ class ConvNorm(nn.Module):
     def __call__(self, x: Array, live: bool) -> Array:
         init = nn.initializers.he_uniform()
         x = Conv(self.features, self.size, self.stride, False, init, name="conv")(x)
-        norm = nn.BatchNorm(momentum=0.9, dtype=x.dtype, axis_name=AXIS, name="norm")
+        norm = nn.BatchNorm(momentum=0.9, dtype=x.dtype, axis_name=_shared_axis(), name="norm")
         return norm(x, use_running_average=not live)

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from rotdet.detectors.anchor_free import _neighbours
 from rotdet.detectors.anchors import Anchors
-from rotdet.detectors.assignment import BACKGROUND, IGNORED
+from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted
 from rotdet.detectors.dynamic import DynamicStage, assign_dynamically
 from rotdet.detectors.regression import make_regression
 from tests.support import polygon, polygon_iou, random_boxes
@@ -51,10 +51,10 @@ def test_dynamic_assignment_follows_the_published_rule(seed):
     logits, ignore = rng.normal(size=(len(POINTS), 3)), np.arange(11) == 4
     objects = {"boxes": boxes, "labels": labels, "ignore": ignore, "present": np.ones(11, bool)}
     padded = {k: jnp.asarray(np.concatenate([v, np.zeros_like(v[:2])])) for k, v in objects.items()}
-    given = (jnp.asarray(x) for x in (predicted, logits, POINTS, np.full(len(POINTS), 8.0)))
+    given = Predicted(np.pad(POINTS, [(0, 0), (0, 3)]), predicted, logits, np.full(144, 8.0))
     expected = by_the_paper(predicted, logits, boxes, labels, ignore)
     assert np.sum(expected >= 0) > 11
-    np.testing.assert_array_equal(jax.jit(assign_dynamically)(*given, padded), expected)
+    np.testing.assert_array_equal(jax.jit(assign_dynamically)(given, padded), expected)
 
 
 def test_a_box_is_the_mean_of_the_neighbouring_cells_that_agree():
