@@ -19,6 +19,7 @@ from rotdet.detectors.assembly import build_detector
 from rotdet.errors import InputError
 from rotdet.labels.reading import read_dataset
 from rotdet.labels.summary import say_problems
+from rotdet.pipeline.augment import Augmentation
 from rotdet.pipeline.builder import fingerprint
 from rotdet.training import fine_tuning, hosts, planning, resuming
 from rotdet.training.checkpoints import Checkpoints, Position
@@ -138,8 +139,26 @@ def train(
         step = make_step(parts.network, parts.optimiser)
         loop = Loop(schedule, step, clock, validation, records, position)
         if position.done < 1:
-            feed = parts.split.train, settings["data"], schedule["accumulate"], clock
-            loop.run(state, stack.enter_context(contextlib.closing(device_batches(run, *feed))))
+            augment, data = dict(run.config["augment"]), run.config["data"]
+            plain_finish = augment.pop("plain_finish")
+            names = [name.strip().casefold() for name in augment["keep_colour"].split(",")]
+            augment["keep_colour"] = [i for i, c in enumerate(run.classes) if c.casefold() in names]
+            batches = device_batches(
+                parts.split.train,
+                clock,
+                origin=dataset.path,
+                cache=settings["data"]["cache"],
+                sizing=run.sizing,
+                levels=run.levels,
+                crop_size=data["crop_size"],
+                augmentation=Augmentation(**augment),
+                plain_finish=plain_finish,
+                balance=data["balance"],
+                batch_size=schedule["batch_size"],
+                accumulate=schedule["accumulate"],
+                seed=run.config["seed"],
+            )
+            loop.run(state, stack.enter_context(contextlib.closing(batches)))
         elif not hosts.from_leader(files.weights_file.exists):
             loop.publish_again(state)
         console.say(f"The model is in {files.path}, with loss.png and predictions.png.")
