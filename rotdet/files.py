@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,11 @@ from typing import Any, TypeVar
 from rotdet.errors import InputError
 
 _OUTPUT_RECORD = ".rotdet-output.json"
+_LONGEST_NAME = 230  # In bytes. File systems allow 255.
+# Besides some characters, Windows refuses a final dot or space, and the names of its devices.
+_UNSAFE = re.compile(
+    r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]\Z|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|\Z)).', re.IGNORECASE
+)
 
 AnyPath = TypeVar("AnyPath", bound=Any)  # pathlib's or epath's.
 
@@ -22,8 +28,16 @@ def cache_folder() -> Path:
 
 
 def escape_name(text: str) -> str:
-    """`text` as one file name on any system. `urllib.parse.unquote` undoes it."""
-    return re.sub(r'[\x00-\x1f<>:"/\\|?*%]|^\.', lambda found: f"%{ord(found[0]):02X}", text)
+    """`text` as one file name on any system, with room left for a suffix.
+
+    `urllib.parse.unquote` undoes it, unless it was too long and lost its middle to a checksum.
+    """
+    name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
+    encoded = name.encode(errors="replace")
+    if len(encoded) <= _LONGEST_NAME:
+        return name
+    start, end = (part.decode(errors="ignore") for part in (encoded[:100], encoded[-40:]))
+    return f"{start}~{zlib.crc32(encoded):08x}~{end}"
 
 
 @contextlib.contextmanager
