@@ -71,15 +71,25 @@ class Sample:
         return f"{self.name}:{self.image.stat().st_size if self.image else ''}"
 
 
+def class_key(name: str) -> str:
+    """Equal for names of one class: case does not count, and DOTA writes hyphens for spaces."""
+    return "-".join(name.casefold().split())
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    path: Path
-    format: str
+    paths: tuple[Path, ...]  # As they were given.
+    format: str  # Several are joined by "+".
     protocol: str  # How this format is usually scored.
     classes: tuple[str, ...]
     splits: dict[str, list[Sample]]  # Each sample is in exactly one.
     lists: dict[str, list[Sample]]  # Unions and subsets of the splits, such as "trainval".
     problems: list[Problem]
+
+    @property
+    def path(self) -> Path:
+        """The first of `paths`, which names the data set in messages."""
+        return self.paths[0]
 
     def split(self, name: str) -> list[Sample]:
         known = self.lists | self.splits
@@ -93,6 +103,23 @@ class Dataset:
         return [sample for samples in self.splits.values() for sample in samples]
 
     @property
+    def training_split(self) -> str | None:
+        return next((name for name in ("train", "trainval", "all") if name in self.splits), None)
+
+    def training_samples(self, name: str | None = None) -> list[Sample]:
+        """The samples with an image in the split `name`, or by default in `training_split`."""
+        name = name or self.training_split
+        if name is None:
+            raise InputError(
+                f"{self.path}: has no train split, only {', '.join(self.splits)}. "
+                "To train on one of those, name it with --set data.train_split=NAME."
+            )
+        samples, _ = require_images(self.split(name), self.path)
+        if all(sample.ignore.all() for sample in samples):
+            raise InputError(f"{self.path}: the images of {name} have no objects to learn from.")
+        return samples
+
+    @property
     def scoring_split(self) -> str:
         return next(
             (name for name in ("test", "val") if name in self.splits), next(iter(self.splits))
@@ -100,8 +127,9 @@ class Dataset:
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """The same data numbered by `classes`, which must name every labelled class."""
-        numbers = {name.casefold(): number for number, name in enumerate(classes)}
-        table = np.array([numbers.get(name.casefold(), -1) for name in self.classes], int)
+        exact = {name: number for number, name in enumerate(classes)}
+        alike = {class_key(name): number for name, number in exact.items()}
+        table = np.array([exact.get(n, alike.get(class_key(n), -1)) for n in self.classes], int)
         renumbered = {}
         for sample in self.samples:
             labels = table[sample.labels]
@@ -161,11 +189,11 @@ def unique_names(paths: Sequence[Path]) -> list[str]:
     for i in repeated:
         folders = [part for part in paths[i].parent.parts if part not in shared]
         names[i] = "_".join([*folders, paths[i].stem])
-    taken: set[str] = set()
     counts = Counter(name.casefold() for name in names)
+    taken = set(counts)
     for i, name in enumerate(names):
         if counts[name.casefold()] > 1:
-            while names[i].casefold() in counts.keys() | taken:
+            while names[i].casefold() in taken:
                 names[i] += "_" + paths[i].suffix.lstrip(".")
             taken.add(names[i].casefold())
     return names
@@ -177,7 +205,8 @@ def require_images(samples: Sequence[Sample], where: Path) -> tuple[list[Sample]
     if not found:
         raise InputError(
             f"{where}: none of the {len(samples)} labels has an image. Looked in every folder "
-            f"below it for names such as {samples[0].name}.jpg, .png, .bmp or .tif."
+            f"below it for names such as {samples[0].name}.jpg, .png, .bmp or .tif. "
+            "If they lie elsewhere, give their folder as well, with another --data."
         )
     return found, [sample for sample in samples if not sample.image]
 

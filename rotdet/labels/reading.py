@@ -118,12 +118,16 @@ def _backgrounds(
 
 
 def read_dataset(
-    path: str | os.PathLike[str], data_format: str | None = None, *, strict: bool = True
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    data_format: str | None = None,
+    *,
+    strict: bool = True,
 ) -> Dataset:
     """Reads a folder, zip, YAML or JSON file. Nothing is written there.
 
     The first fatal problem raises `InputError`, unless `strict` is off.
     """
+    (path,) = [path] if isinstance(path, str | os.PathLike) else path
     path = Path(path).expanduser()
     listing = list_data(path)
     name, hint = _choose_format(path, listing, data_format)
@@ -177,4 +181,4 @@ def read_dataset(
         {key: [samples[index] for index in indices] for key, indices in group.items()}
         for group in (parts, subsets)
     )
-    return Dataset(path, name, reader.protocol, classes, whole, partial, problems)
+    return Dataset((path,), name, reader.protocol, classes, whole, partial, problems)
