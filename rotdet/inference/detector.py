@@ -1,25 +1,25 @@
 """A trained model, ready to run."""
 
-import collections
 import contextlib
+import dataclasses
 import functools
-import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
-import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from rotdet.compilation import use_compilation_cache
-from rotdet.data.records import Detections, Sample
+from rotdet.data.records import Sample
 from rotdet.detectors.stage import Candidates
 from rotdet.errors import InputError
-from rotdet.images.pixels import read_window
+from rotdet.images.pixels import RGB, Levels, read_window
 from rotdet.images.rasters import ImageSource, open_image
 from rotdet.inference import views
+from rotdet.inference.batches import CutOffs, Runner, on_accelerator
+from rotdet.inference.choices import Prediction, Scale, ViewOptions
 from rotdet.workdir import Run, open_model
 
 ImageLike = ImageSource | Sample
@@ -27,18 +27,17 @@ ImageLike = ImageSource | Sample
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
 _PIXELS_PER_CANDIDATE = 128
-_SMALL_VIEW = 640**2
 
 T = TypeVar("T")
 
 
 class _Job(NamedTuple):
-    """A view to run, and its place among the views of its image."""
+    """A view to run, and what was chosen for its image."""
 
     view: views.View
-    pixels: np.ndarray
-    number: int
-    total: int
+    progress: float  # The share of the image's views that ends with this one.
+    scale: Scale
+    levels: Levels
 
 
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
@@ -70,7 +69,7 @@ class Detector:
         self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
         self.network = run.network(dtype)
         self._nms_iou = run.nms_iou
-        self._compiled = jax.jit(self.candidates)
+        self._runner = Runner(self.candidates, self._nms_iou)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
@@ -83,17 +82,22 @@ class Detector:
         """The network's raw `Stage`s for a batch of RGB bytes."""
         return self.network.apply(unflatten_dict(variables, sep="/"), images)
 
-    def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Candidates:
-        """The pure function from a batch of RGB bytes to detections, NMS included."""
-        limit = max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
+    def candidates(
+        self, variables: Mapping[str, Any], images: Any, min_score: Any, limit: int | None = None
+    ) -> Candidates:
+        """The pure function from a batch of RGB bytes to detections, NMS included.
+
+        Only the best `limit` candidates of an image enter NMS; by default, one per 128 pixels.
+        """
+        limit = limit or max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
         return self.stages(variables, images)[-1].detect(limit, min_score, self._nms_iou)
 
     @overload
-    def __call__(self, image: ImageLike, **options: Any) -> Detections: ...
+    def __call__(self, image: ImageLike, **options: Any) -> Prediction: ...
     @overload
-    def __call__(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[Detections]: ...
+    def __call__(self, image: list[Any] | tuple[Any, ...], **options: Any) -> list[Prediction]: ...
     def __call__(self, image: Any, **options: Any) -> Any:
-        """Detections in a path, or an RGB array of (height, width, 3). See `stream` for options.
+        """Detections in a path, or an RGB array of (height, width, 3). See `attempts` for options.
 
         A list of those, or an array of (n, height, width, 3), gives a list.
         """
@@ -102,81 +106,95 @@ class Detector:
         (found,) = self.stream([image], **options)
         return found
 
-    def stream(
+    def stream(self, images: Iterable[ImageLike], **options: Any) -> Iterator[Prediction]:
+        """As `attempts`, but an image that cannot be read raises its `InputError`."""
+        with contextlib.closing(self.attempts(images, **options)) as results:
+            for result in results:
+                if isinstance(result, InputError):
+                    raise result
+                yield result
+
+    def attempts(
         self,
         images: Iterable[ImageLike],
         *,
         min_score: float | None = None,
+        scale: float | str = "auto",
+        levels: Sequence[float] = (),
+        bands: Sequence[int] = (),
         scales: Sequence[float] = (1.0,),
         flip: bool = False,
-        bands: Sequence[int] = (),
         on_progress: Callable[[float], None] | None = None,
-    ) -> Iterator[Detections]:
-        """Detections in each image, reading ahead while the network runs. Large ones are tiled.
+    ) -> Generator[Prediction | InputError, None, None]:
+        """For each image in turn, its detections or the error that kept it from being read.
 
-        `min_score` defaults to the cut-off chosen on validation data. `scales` (relative to the
-        training scale) and `flip` add test-time views. `on_progress` gets the images done so far.
+        Images are read ahead while the network runs, and large ones are tiled.
+
+        Args:
+            images: Paths, arrays, Pillow images or a data set's samples.
+            min_score: By default, the cut-off chosen on validation data.
+            scale: The factor by which images are resized, or "auto", "training" or "search".
+            levels: The pixel values that become 0 and 255. By default they are chosen.
+            bands: The one or three bands to use, counted from 1.
+            scales: Multiples of the scale, whose detections are pooled.
+            flip: Whether to pool those of the mirrored image too.
+            on_progress: Called with the number of images done, fractions included.
         """
-        if not scales or not all(0 < scale <= 8 for scale in scales):
-            raise InputError(f"Scales must be above 0 and at most 8; got {list(scales)}.")
-        cut_off = np.float32(self.min_score if min_score is None else min_score)
-        jobs = _read_ahead(self._jobs(images, scales, flip, bands))
-        sightings, done = [], 0
-        with contextlib.closing(jobs):
-            for job, shapes, scores, labels in self._run(jobs, cut_off):
-                sightings.append(views.to_image(job.view, shapes, scores, labels))
+        options = ViewOptions(scale, levels, bands, scales, flip)
+        lowest = self.min_score if min_score is None else min_score
+        # Most candidates pass a cut-off meant for tracing curves, and those are not objects.
+        complete = lowest if lowest > SCORING_MIN_SCORE else self.min_score or UNTUNED_MIN_SCORE
+        cut_offs = CutOffs(lowest, max(lowest, complete))
+        parts: list[views.Placed] = []
+        done = 0
+        with contextlib.closing(_read_ahead(self._jobs(images, options))) as jobs:
+            for job, kept in self._runner.stream(self.variables, jobs, cut_offs):
+                progress = 1 if isinstance(job, InputError) else job.progress
                 if on_progress:
-                    on_progress(done + job.number / job.total)
-                if job.number == job.total:
-                    found = views.merge(sightings, self._nms_iou, quads=shapes.ndim == 3)
-                    yield Detections(found.corners, found.scores, found.labels, self.classes)
-                    sightings, done = [], done + 1
+                    on_progress(done + progress)
+                if isinstance(job, InputError):
+                    yield job
+                else:
+                    parts.append(views.to_image(job.view, *kept))
+                    if progress < 1:
+                        continue
+                    found = views.merge(parts, self._nms_iou, quads=kept.shapes.ndim == 3)
+                    yield Prediction(*found[:3], self.classes, scale=job.scale, levels=job.levels)
+                parts, done = [], done + 1
 
     def _jobs(
-        self, images: Iterable[ImageLike], scales: Sequence[float], flip: bool, bands: Sequence[int]
-    ) -> Iterator[_Job]:
-        saved = self.run.levels.with_bands(bands)
+        self, images: Iterable[ImageLike], options: ViewOptions
+    ) -> Iterator[tuple[_Job | InputError, RGB | None]]:
+        """The views of each image. An error takes the place of those that it prevents."""
         for image in images:
-            source, exif = (
-                (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
+            try:
+                yield from self._views_of(image, options)
+            except InputError as error:
+                # A copy, as the traceback would keep the image's pixels in memory.
+                yield InputError(*error.args), None
+
+    def _views_of(self, image: ImageLike, options: ViewOptions) -> Iterator[tuple[_Job, RGB]]:
+        sizing, levels = self.run.sizing, self.run.levels.with_bands(options.bands)
+        source, exif = (
+            (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
+        )
+        with open_image(source, levels.bands, exif) as raster:
+            if options.levels:
+                low, high = options.levels
+                levels = dataclasses.replace(levels, low=[low] * 3, high=[high] * 3)
+            if not isinstance(source, str | os.PathLike):
+                levels = levels.for_array(raster.read(0, 0, *raster.size))
+            levels = levels.for_image(raster)
+            # A view and its mirror image share a window.
+            read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
+            if isinstance(options.scale, str):
+                scale = Scale(sizing.scale_for(raster.size), "training")
+            else:
+                scale = Scale(options.scale, "set")
+            planned = list(
+                views.plan_views(sizing, raster.size, options.scales, options.flip, scale.factor)
             )
-            with open_image(source, saved.bands, exif) as raster:
-                levels = saved
-                if not isinstance(source, str | os.PathLike):
-                    levels = saved.for_array(raster.read(0, 0, *raster.size))
-                levels = levels.for_image(raster)
-                read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
-                planned = list(views.plan_views(self.run.sizing, raster.size, scales, flip))
-                for number, view in enumerate(planned, 1):
-                    pixels = read(view.tile.window, view.tile.size)
-                    height, width, _ = pixels.shape
-                    padded = np.zeros(
-                        (*views.padded_shape(self.run.sizing, view.tile.size), 3), np.uint8
-                    )
-                    padded[:height, :width] = pixels[:, ::-1] if view.mirrored else pixels
-                    yield _Job(view, padded, number, len(planned))
-
-    def _run_group(self, group: list[_Job], size: int, min_score: np.float32) -> list[Any]:
-        images = np.zeros((size if len(group) > 1 else 1, *group[0].pixels.shape), np.uint8)
-        images[: len(group)] = [job.pixels for job in group]
-        found = jax.device_get(self._compiled(self.variables, images, min_score))
-        return [
-            (job, shapes[kept], scores[kept], labels[kept])
-            for job, shapes, scores, labels, kept in zip(group, *found, strict=False)
-        ]
-
-    def _run(self, jobs: Iterator[_Job], min_score: np.float32) -> Iterator[tuple[Any, ...]]:
-        """Each job with the shapes, scores and labels that NMS kept."""
-        size = 1 if jax.default_backend() == "cpu" else 8
-        running: collections.deque[Future] = collections.deque()
-        # Two at a time: one alone leaves an accelerator waiting, and a CPU's cores half idle.
-        with ThreadPoolExecutor(2) as pool:
-            for shape, alike in itertools.groupby(jobs, key=lambda job: job.pixels.shape):
-                # A large view fills a CPU by itself, and a second would double the memory.
-                ahead = 0 if size == 1 and shape[0] * shape[1] > _SMALL_VIEW else 2
-                while group := list(itertools.islice(alike, size)):
-                    running.append(pool.submit(self._run_group, group, size, min_score))
-                    while len(running) > ahead:
-                        yield from running.popleft().result()
-            for result in running:
-                yield from result.result()
+            for number, view in enumerate(planned, 1):
+                pixels = read(view.tile.window, view.tile.size)[:, :: -1 if view.mirrored else 1]
+                job = _Job(view, number / len(planned), scale, levels)
+                yield job, views.padded(sizing, pixels, square=on_accelerator())

@@ -13,10 +13,10 @@ import numpy as np
 
 from rotdet import geometry
 from rotdet.errors import InputError, unknown
-from rotdet.files import output_files, replacing
 from rotdet.inference import views
 from rotdet.inference.detector import Detector
 from rotdet.models.layers import plain_convolutions
+from rotdet.outputs import Outputs
 
 Detect = Callable[[Any], dict[str, Any]]
 
@@ -113,6 +113,5 @@ def export_model(
             f"This model cannot be written as {kind} with "
             f"JAX {jax.__version__}: it uses {error}. Try the other --format."
         ) from None
-    with output_files(out.parent, [out.name]), replacing(out) as draft:
-        draft.write_bytes(content)
+    Outputs(out.parent, "export", [out.name]).write(out.name, content)
     return about

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotdet import geometry
+from rotdet.images.pixels import RGB
 from rotdet.images.tiling import Sizing, Tile, plan_tiles
 
 _TILE_SIDE = 1024
@@ -21,13 +22,13 @@ class View(NamedTuple):
     slack: float  # How far outside its core, in the image's pixels, a tile still reports objects.
 
 
-class Sighting(NamedTuple):
+class Placed(NamedTuple):
     """One view's detections, in the image's pixels."""
 
     corners: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
-    cut: np.ndarray
+    cut: np.ndarray  # Which of them touch a border shared with another tile.
 
 
 def _sides(sizing: Sizing) -> list[int]:
@@ -46,17 +47,26 @@ def usual_side(sizing: Sizing) -> int:
     return _sides(sizing)[0 if sizing.fit_range else -1]
 
 
-def padded_shape(sizing: Sizing, size: tuple[int, int]) -> tuple[int, int]:
-    width, height = (next(side for side in _sides(sizing) if side >= length) for length in size)
-    return height, width
+def padded(sizing: Sizing, pixels: RGB, square: bool) -> RGB:
+    """`pixels` at the top left of one of a few shapes. There are fewer still if `square`."""
+    height, width, _ = pixels.shape
+    shape = [next(side for side in _sides(sizing) if side >= length) for length in (height, width)]
+    canvas = np.zeros((*([max(shape)] * 2 if square else shape), 3), np.uint8)
+    canvas[:height, :width] = pixels
+    return canvas
 
 
 def plan_views(
-    sizing: Sizing, size: tuple[int, int], scales: Sequence[float], flip: bool
+    sizing: Sizing,
+    size: tuple[int, int],
+    zooms: Sequence[float],
+    flip: bool,
+    base_scale: float | None = None,
 ) -> Iterator[View]:
+    """Views at each multiple of `base_scale`, which by default is the scale of training."""
     side = _sides(sizing)[-1]
-    for zoom in scales:
-        scale = sizing.scale_for(size) * zoom
+    for zoom in zooms:
+        scale = (base_scale or sizing.scale_for(size)) * zoom
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
         overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
         for tile in plan_tiles(size, scale, side, overlap):
@@ -64,7 +74,7 @@ def plan_views(
                 yield View(tile, mirrored, 8 / scale)
 
 
-def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Sighting:
+def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Placed:
     """Maps a view's boxes or corners back, keeping those centred on its own part of the image."""
     tile, shapes = view.tile, shapes.astype(np.float64)
     corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
@@ -78,17 +88,17 @@ def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndar
     # Cores overlap a little, or two tiles could each leave an object on the seam to the other.
     low, high = np.subtract(tile.core[:2], view.slack), np.add(tile.core[2:], view.slack)
     keep &= ((centre >= low) & (centre <= high)).all(axis=1)
-    return Sighting(corners[keep], scores[keep].astype(np.float64), labels[keep], cut[keep])
+    return Placed(corners[keep], scores[keep].astype(np.float64), labels[keep], cut[keep])
 
 
-def merge(sightings: Sequence[Sighting], nms_iou: float, quads: bool) -> Sighting:
+def merge(parts: Sequence[Placed], nms_iou: float, quads: bool) -> Placed:
     """One image's detections, best first. A cut box yields to a whole one of similar score."""
-    if len(sightings) == 1:
-        return sightings[0]
-    corners, scores, labels, cut = map(np.concatenate, zip(*sightings, strict=True))
+    if len(parts) == 1:
+        return parts[0]
+    corners, scores, labels, cut = map(np.concatenate, zip(*parts, strict=True))
     shapes = corners if quads else geometry.from_points(corners)
     kept = np.flatnonzero(
         geometry.scene_nms(shapes, scores * np.where(cut, 0.5, 1), nms_iou, labels)
     )
     kept = kept[np.argsort(-scores[kept], kind="stable")]
-    return Sighting(corners[kept], scores[kept], labels[kept], cut[kept])
+    return Placed(corners[kept], scores[kept], labels[kept], cut[kept])
