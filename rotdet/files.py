@@ -1,17 +1,20 @@
 """Where rotdet keeps files, and how it names and writes them."""
 
 import contextlib
+import csv
+import io
 import json
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rotdet.errors import InputError
 
 _OUTPUT_RECORD = ".rotdet-output.json"
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _LONGEST_NAME = 230  # In bytes. File systems allow 255.
 # Besides some characters, Windows refuses a final dot or space, and the names of its devices.
 _UNSAFE = re.compile(
@@ -82,3 +85,14 @@ def output_files(folder: Path, names: Collection[str]) -> Iterator[None]:
         ours |= {name: _stamp(folder / name) for name in names if (folder / name).exists()}
         with replacing(record) as draft:
             draft.write_text(json.dumps(ours))
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """A table. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue()

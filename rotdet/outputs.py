@@ -66,7 +66,7 @@ def without_drawings(paths: Iterable[Path]) -> list[Path]:
     record_of = functools.cache(_read_record)
 
     def is_drawing(path: Path) -> bool:
-        if not path.name.endswith((".jpg", ".png")):
+        if not path.name.lower().endswith((".jpg", ".png")):
             return False
         entries = record_of(path.parent).get(path.name, ())
         return any(entry.drawing and entry.size == path.stat().st_size for entry in entries)

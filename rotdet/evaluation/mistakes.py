@@ -8,10 +8,10 @@ import numpy as np
 from rotdet import geometry
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation import matching
-from rotdet.evaluation.pairs import flatten, neighbouring
+from rotdet.evaluation.pairs import Shapes, flatten, neighbouring
 from rotdet.evaluation.protocols import PROTOCOLS, Report
 
-_NEAR = 0.1  # The least IoU at which one shape explains another.
+NEAR = 0.1  # The least IoU at which one shape explains another.
 
 
 class Mistake(NamedTuple):
@@ -21,14 +21,25 @@ class Mistake(NamedTuple):
     reason: str
 
 
+class Mistakes(NamedTuple):
+    misses: list[Mistake]  # Those that nothing came near go first, then the largest.
+    false_alarms: list[Mistake]  # The most confident go first.
+    total_misses: int
+    total_false_alarms: int
+
+
 def _why_missed(sample: Sample, row: int, found: Detections, cut_off: float) -> str:
     overlap, name = geometry.quad_iou(sample.corners[row], found.corners), found.classes
     own, sure = found.labels == sample.labels[row], found.scores >= cut_off
-    if (others := np.flatnonzero((overlap > 0.5) & sure & ~own)).size:
+    twins = geometry.quad_iou(sample.corners[row], sample.corners) > 0.5
+    if ((overlap > 0.5) & sure & own).any():
+        twice = (twins & (sample.labels == sample.labels[row])).sum() > 1
+        reason = "labelled twice" if twice else "its detection matched otherwise"
+    elif (others := np.flatnonzero((overlap > 0.5) & sure & ~own)).size:
         reason = f"taken for {name[found.labels[others[0]]]}"
     elif (doubtful := found.scores[(overlap > 0.5) & own]).size:
         reason = f"scored only {doubtful.max():.2f}"
-    elif (best := overlap[own & sure].max(initial=0)) > _NEAR:
+    elif (best := overlap[own & sure].max(initial=0)) > NEAR:
         reason = f"IoU only {best:.2f}"
     else:
         reason = "not seen"
@@ -37,7 +48,7 @@ def _why_missed(sample: Sample, row: int, found: Detections, cut_off: float) -> 
 
 def _why_false(sample: Sample, row: int, found: Detections) -> str:
     overlap = geometry.quad_iou(found.corners[row], sample.corners)
-    if overlap.max(initial=0) <= _NEAR:
+    if overlap.max(initial=0) <= NEAR:
         reason = "no label here"
     elif (label := sample.labels[overlap.argmax()]) != found.labels[row]:
         reason = f"labelled {found.classes[label]}"
@@ -46,35 +57,30 @@ def _why_false(sample: Sample, row: int, found: Detections) -> str:
     return f"{found.names[row]} {found.scores[row]:.2f}: {reason}"
 
 
-def _places(counts: list[int], chosen: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The image and row of each index into all images' shapes."""
-    starts = np.cumsum([0, *counts])
-    images = np.searchsorted(starts, chosen, "right") - 1
-    return zip(images.tolist(), (chosen - starts[images]).tolist(), strict=True)
-
-
-def worst_mistakes(
-    report: Report, cut_off: float, count: int
-) -> tuple[list[Mistake], list[Mistake]]:
-    """Misses that nothing came near, then the largest; and the most confident false alarms."""
-    samples, classes = report.samples, len(report.detections[0].classes)
-    shown = [found[found.scores >= cut_off] for found in report.detections]
-    found, targets = flatten(shown, classes), flatten(samples, classes)
-    outcome, _ = next(PROTOCOLS[report.protocol].match(found, targets, [0.5]))
+def worst_mistakes(report: Report, count: int) -> Mistakes:
+    """At IoU 0.5, by the report's own protocol and cut-off, and at most `count` of each kind."""
+    samples, shown = report.samples, report.shown()
+    found, targets = flatten(shown), flatten(samples)
+    outcome, matched, counted = next(PROTOCOLS[report.protocol].match(found, targets, [0.5]))
     wrong = np.flatnonzero(outcome == matching.FALSE_ALARM)
-    wrong = wrong[np.argsort(-found.scores[wrong], kind="stable")[:count]]
+    wrong = wrong[np.argsort(-found.scores[wrong], kind="stable")]
 
     pairs, nearest = neighbouring(found, targets), np.zeros(len(targets))
     np.maximum.at(nearest, pairs.target, pairs.value)
-    missed = np.flatnonzero((nearest <= 0.5) & ~targets.ignore)
-    area = geometry.signed_area(targets.corners[missed])
-    missed = missed[np.lexsort((-area, nearest[missed] > _NEAR))[:count]]
+    missed = np.flatnonzero(counted & ~matched)
+    missed = missed[np.lexsort((-targets[missed].areas, nearest[missed] > NEAR))]
 
     misses, alarms = [], []
-    for i, row in _places([len(sample.labels) for sample in samples], missed):
-        reason = _why_missed(samples[i], row, report.detections[i], cut_off)
+    for i, row in _places(targets, missed[:count]):
+        reason = _why_missed(samples[i], row, report.detections[i], report.cut_off)
         misses.append(Mistake(samples[i], shown[i], samples[i].corners[row], reason))
-    for i, row in _places(list(map(len, shown)), wrong):
+    for i, row in _places(found, wrong[:count]):
         reason = _why_false(samples[i], row, shown[i])
         alarms.append(Mistake(samples[i], shown[i], shown[i].corners[row], reason))
-    return misses, alarms
+    return Mistakes(misses, alarms, len(missed), len(wrong))
+
+
+def _places(shapes: Shapes, chosen: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The image, and the row within it, of each chosen shape."""
+    images = shapes.images[chosen]
+    return zip(images, chosen - np.searchsorted(shapes.images, images), strict=True)

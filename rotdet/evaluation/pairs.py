@@ -16,7 +16,7 @@ class Shapes:
 
     corners: np.ndarray
     labels: np.ndarray
-    groups: np.ndarray  # Equal for shapes of one image and class.
+    images: np.ndarray  # The index of each shape's image.
     scores: np.ndarray  # Of detections.
     ignore: np.ndarray  # Of targets.
 
@@ -26,8 +26,13 @@ class Shapes:
     def __getitem__(self, rows: np.ndarray) -> "Shapes":
         return Shapes(*(column[rows] for column in vars(self).values()))
 
+    @property
+    def areas(self) -> np.ndarray:
+        """Never quite zero, so that they can divide."""
+        return np.maximum(np.abs(geometry.signed_area(geometry.order_corners(self.corners))), 1e-30)
 
-def flatten(images: Sequence[Sample] | Sequence[Detections], classes: int) -> Shapes:
+
+def flatten(images: Sequence[Sample] | Sequence[Detections]) -> Shapes:
     labels = np.concatenate([image.labels for image in images]).astype(int)
     owner = np.repeat(np.arange(len(images)), [len(image.labels) for image in images])
     scores = [image.scores for image in images if isinstance(image, Detections)]
@@ -35,7 +40,7 @@ def flatten(images: Sequence[Sample] | Sequence[Detections], classes: int) -> Sh
     return Shapes(
         np.concatenate([image.corners for image in images]).astype(np.float64),
         labels,
-        owner * classes + labels,
+        owner,
         np.concatenate(scores) if scores else np.zeros(len(labels)),
         np.concatenate(ignore) if ignore else np.zeros(len(labels), bool),
     )
@@ -60,10 +65,13 @@ def neighbouring(
     found: Shapes,
     targets: Shapes,
     measure: Callable[[np.ndarray, np.ndarray], np.ndarray] = geometry.quad_iou,
+    any_class: bool = False,
 ) -> Pairs:
-    """`measure` of each detection and target of one group whose bounds overlap."""
+    """`measure` of each detection and target of one image and class whose bounds overlap."""
+    classes = 1 + max(found.labels.max(initial=0), targets.labels.max(initial=0))
+    groups = [s.images if any_class else s.images * classes + s.labels for s in (found, targets)]
     extents = geometry.bounds(found.corners), geometry.bounds(targets.corners)
-    i, j = touching_pairs(*extents, found.groups, targets.groups)
+    i, j = touching_pairs(*extents, *groups)
     return Pairs(i, j, measure_pairs(measure, found.corners, targets.corners, i, j))
 
 

@@ -1,7 +1,7 @@
 """The scoring protocols, and the report they give."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ PERCENTS = range(50, 100, 5)
 
 
 class Protocol(NamedTuple):
-    match: Callable[[Shapes, Shapes, Sequence[float]], matching.Outcomes]
+    match: Callable[[Shapes, Shapes, Sequence[float]], Iterator[matching.Matching]]
     figure: Callable[[Curve], float]
     metric: str
     description: str
@@ -49,9 +49,17 @@ class Report:
     pooled: Curve  # All classes together, at IoU 0.5.
     samples: Sequence[Sample] = dataclasses.field(repr=False)
     detections: Sequence[Detections] = dataclasses.field(repr=False)
+    split: str = ""
+    trained_on: int | None = None  # How many of the images the model learned from, where known.
+    cut_off: float = 0.0  # Detections that score at least this are the confident ones.
+
+    def shown(self) -> list[Detections]:
+        """Each image's confident detections."""
+        return [found[found.scores >= self.cut_off] for found in self.detections]
 
     def as_json(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"protocol": self.protocol, "scores": self.scores}
+        summary |= {"split": self.split, "images": len(self.samples), "trained_on": self.trained_on}
         if PROTOCOLS[self.protocol].metric == "Hmean":
             hits, found = int(self.pooled.hits.sum()), len(self.pooled.hits)
             summary |= {"matches": hits, "targets": self.pooled.targets, "detections": found}
@@ -74,7 +82,7 @@ def score(
     require_pixels(samples)
     if all(sample.ignore.all() for sample in samples):
         raise InputError("There are no objects to score against. Choose another --split.")
-    found, targets = flatten(detections, len(classes)), flatten(samples, len(classes))
+    found, targets = flatten(detections), flatten(samples)
     ranked = np.argsort(-found.scores, kind="stable")
     scored = np.unique(targets.labels[~targets.ignore])
     of_class = {label: ranked[found.labels[ranked] == label] for label in scored}
@@ -86,7 +94,7 @@ def score(
         return Curve(outcome[rows] == matching.HIT, found.scores[rows], int(counted.sum()))
 
     outcomes = rule.match(found, targets, [percent / 100 for percent in PERCENTS])
-    for key, (outcome, counted) in zip(map(str, PERCENTS), outcomes, strict=True):
+    for key, (outcome, _, counted) in zip(map(str, PERCENTS), outcomes, strict=True):
         pooled[key] = curve(ranked, outcome, counted)
         for label, rows in of_class.items():
             by_class[classes[label]][key] = curve(rows, outcome, counted[targets.labels == label])

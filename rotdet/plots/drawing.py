@@ -9,12 +9,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation.mistakes import Mistake
+from rotdet.evaluation.suspects import Suspect
 from rotdet.images.pixels import Levels, read_window
 from rotdet.images.rasters import ImageSource, open_image
 
 LARGEST_PICTURE = 4096
 _MOST_CAPTIONS = 30  # In a crowd, captions would hide the objects: a legend stands in.
 _IGNORED, _TRUTH, _WRONG = (160, 160, 160), (255, 255, 255), (255, 40, 40)
+_SUGGESTED = (60, 255, 60)
 
 Colour = tuple[int, ...]
 
@@ -63,7 +65,7 @@ class Canvas:
 
     def outline(self, corners: np.ndarray, colour: Colour, thin: bool = False) -> None:
         points = ((corners[[0, 1, 2, 3, 0, 1]] - self._origin) * self._zoom - 0.5).ravel().tolist()
-        self._pen.line(points, colour, self._line // (1 + thin), "curve")
+        self._pen.line(points, colour, self._line // 2 if thin else self._line, "curve")
 
     def caption(self, x: float, y: float, text: str, colour: Colour) -> None:
         text = " ".join(text.split())[:50]
@@ -113,7 +115,7 @@ def draw_labels(
     """A picture of a sample's labels, with difficult and don't-care objects in grey."""
     canvas = Canvas(sample.picture, levels or Levels(), sample.apply_exif)
     flags = list(zip(sample.labels, sample.ignore, strict=True))
-    names = [classes[label] + " (ignored)" * bool(ignore) for label, ignore in flags]
+    names = [f"{classes[label]} (ignored)" if ignore else classes[label] for label, ignore in flags]
     colours = [_IGNORED if ignore else class_colour(label) for label, ignore in flags]
     canvas.objects(sample.corners, names, colours, [""] * len(names))
     return canvas.picture
@@ -127,17 +129,36 @@ def draw_sample(sample: Sample, found: Detections, levels: Levels, side: int) ->
     return canvas.picture
 
 
+def _close_view(sample: Sample, around: np.ndarray, levels: Levels) -> Canvas:
+    canvas = Canvas(sample.picture, levels, sample.apply_exif, 320, 320, around)
+    canvas.labels(sample)
+    return canvas
+
+
+def _titled(canvas: Canvas, above: str, below: str) -> Image.Image:
+    canvas.caption(4, 0, above, _TRUTH)
+    canvas.caption(4, canvas.picture.height - 2, below, _TRUTH)
+    return canvas.picture
+
+
 def draw_mistake(mistake: Mistake, levels: Levels) -> Image.Image:
     """A close view of the shape at fault in red, among labels in white and detections in colour."""
     sample, found, corners, reason = mistake
-    canvas = Canvas(sample.picture, levels, sample.apply_exif, 320, 320, corners)
-    canvas.labels(sample)
+    canvas = _close_view(sample, corners, levels)
     for quad, label in zip(found.corners, found.labels, strict=True):
         canvas.outline(quad, class_colour(label), thin=True)
     canvas.outline(corners, _WRONG)
-    canvas.caption(4, 0, reason, _TRUTH)
-    canvas.caption(4, canvas.picture.height - 2, sample.name, _TRUTH)
-    return canvas.picture
+    return _titled(canvas, reason, sample.name)
+
+
+def draw_suspect(suspect: Suspect, rank: int, levels: Levels) -> Image.Image:
+    """A close view of the detection in green, the label in doubt in red and the others in white."""
+    sample, detected = suspect.sample, suspect.detection.corners[0]
+    shapes = [detected] if suspect.row is None else [detected, sample.corners[suspect.row]]
+    canvas = _close_view(sample, np.concatenate(shapes), levels)
+    for corners, colour in zip(shapes, (_SUGGESTED, _WRONG), strict=False):
+        canvas.outline(corners, colour)
+    return _titled(canvas, f"{rank}. {suspect.reason}", sample.name)
 
 
 def contact_sheet(pictures: Sequence[Image.Image], columns: int = 4) -> Image.Image:
