@@ -40,6 +40,11 @@ class _Job(NamedTuple):
     levels: Levels
 
 
+def usual_limit(shape: Sequence[int]) -> int:
+    """How many candidates of a view enter NMS, unless it proves to be crowded."""
+    return max(256, shape[0] * shape[1] // _PIXELS_PER_CANDIDATE)
+
+
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """`items`, each made on another thread while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
@@ -87,10 +92,10 @@ class Detector:
     ) -> Candidates:
         """The pure function from a batch of RGB bytes to detections, NMS included.
 
-        Only the best `limit` candidates of an image enter NMS; by default, one per 128 pixels.
+        Only the best `limit` candidates of an image enter NMS; by default, `usual_limit`.
         """
-        limit = limit or max(256, images.shape[1] * images.shape[2] // _PIXELS_PER_CANDIDATE)
-        return self.stages(variables, images)[-1].detect(limit, min_score, self._nms_iou)
+        stage = self.stages(variables, images)[-1]
+        return stage.detect(limit or usual_limit(images.shape[1:]), min_score, self._nms_iou)
 
     @overload
     def __call__(self, image: ImageLike, **options: Any) -> Prediction: ...

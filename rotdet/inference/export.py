@@ -14,13 +14,14 @@ import numpy as np
 from rotdet import geometry
 from rotdet.errors import InputError, unknown
 from rotdet.inference import views
-from rotdet.inference.detector import Detector
+from rotdet.inference.detector import Detector, usual_limit
 from rotdet.models.layers import plain_convolutions
 from rotdet.outputs import Outputs
 
 Detect = Callable[[Any], dict[str, Any]]
 
 _LARGEST_SIDE = 8192
+_DENSEST = 4  # Pixels for each candidate in a crowded image. A static graph needs some bound.
 
 
 def _detect_function(detector: Detector, min_score: float) -> Detect:
@@ -29,8 +30,23 @@ def _detect_function(detector: Detector, min_score: float) -> Detect:
 
     def detect(image: Any) -> dict[str, Any]:
         with plain_convolutions():
-            found = exact.candidates(variables, image[None], np.float32(min_score))
-        shapes, scores, labels, kept = (part[0] for part in found)
+            stage = exact.stages(variables, image[None])[-1]
+        scores = stage.scores()
+        usual = min(usual_limit(image.shape), scores.size)
+        most = min(max(usual, image.shape[0] * image.shape[1] // _DENSEST), scores.size)
+
+        def best(limit: int) -> list[Any]:
+            found = stage.detect(limit, np.float32(min_score), exact.run.nms_iou)
+            if limit == most:
+                return [part[0] for part in found]
+            spare = [jnp.zeros((most - limit, *part.shape[2:]), part.dtype) for part in found]
+            return [jnp.concatenate([a[0], b]) for a, b in zip(found, spare, strict=True)]
+
+        # Only a crowded image pays for the longer NMS.
+        crowded = jnp.sum(scores >= min_score) > usual
+        shapes, scores, labels, kept = jax.lax.cond(
+            crowded, lambda: best(most), lambda: best(usual)
+        )
         corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
         return {"corners": corners, "scores": scores, "labels": labels, "kept": kept}
 

@@ -77,6 +77,12 @@ class Graph:
             return self.add(options[_CALLS[name]], inputs)
         if name == "while":
             return self._while(inputs, **options)
+        if name == "platform_index":
+            return [
+                np.zeros((), np.int32)
+            ]  # Only `cond` reads it, and that takes the CPU's branch.
+        if name == "cond":
+            return self._cond(inputs, options["branches"], options.get("branches_platforms"))
         if name not in RULES:
             raise NotImplementedError(name)
         given, made = (
@@ -84,6 +90,23 @@ class Graph:
         )
         result = RULES[name](self, inputs, given, made, options)
         return result if isinstance(result, list) else [result]
+
+    def _declare(self, *kinds: tuple[Any, Sequence[int]]) -> list[ValueInfoProto]:
+        return [declared(f"v{next(self._numbers)}", *kind) for kind in kinds]
+
+    def _cond(self, inputs: list[Value], branches: Any, platforms: Any) -> Sequence[Value]:
+        index, *arguments = inputs
+        if platforms:
+            on_cpu = next(i for i, names in enumerate(platforms) if not names or "cpu" in names)
+            return self.add(branches[on_cpu], arguments)
+
+        def subgraph(branch: ClosedJaxpr) -> GraphProto:
+            graph, kinds = Graph(self), [(aval.dtype, aval.shape) for aval in branch.out_avals]
+            return graph.finish([], self._declare(*kinds), graph.add(branch, arguments))
+
+        otherwise, then = map(subgraph, branches)
+        chosen = self("Equal", index, np.ones((), np.int32))
+        return self.several("If", len(then.output), chosen, then_branch=then, else_branch=otherwise)
 
     def _while(
         self,
@@ -96,17 +119,14 @@ class Graph:
         for_test, rest = inputs[:cond_nconsts], inputs[cond_nconsts:]
         for_body, start = rest[:body_nconsts], rest[body_nconsts:]
 
-        def declare(*kinds: tuple[Any, Sequence[int]]) -> list[ValueInfoProto]:
-            return [declared(f"v{next(self._numbers)}", *kind) for kind in kinds]
-
         def test(graph: Graph, state: Sequence[Value]) -> str:
             # Under vmap there is an answer for each image, and only one image is exported.
             (answers,) = graph.add(cond_jaxpr, [*for_test, *state])
             return graph("Reshape", answers, np.zeros(0, np.int64))
 
         carried = [(aval.dtype, aval.shape) for aval in body_jaxpr.out_avals]
-        body, given = Graph(self), declare((np.int64, ()), (bool, ()), *carried)
+        body, given = Graph(self), self._declare((np.int64, ()), (bool, ()), *carried)
         state = body.add(body_jaxpr, [*for_body, *(value.name for value in given[2:])])
         again = test(body, state)
-        loop = body.finish(given, declare((bool, ()), *carried), [again, *state])
+        loop = body.finish(given, self._declare((bool, ()), *carried), [again, *state])
         return self.several("Loop", len(start), "", test(self, start), *start, body=loop)

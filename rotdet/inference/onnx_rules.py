@@ -176,6 +176,7 @@ RULES: dict[str, Rule] = {
     "square": lambda op, x, *_: op("Mul", x[0], x[0]),
     "integer_pow": lambda op, x, _, made, o: op("Pow", x[0], np.array(o["y"], made[0].dtype)),
     "rem": lambda op, x, *_: op("Mod", *x, fmod=1),
+    "clamp": lambda op, x, *_: op("Min", op("Max", x[1], x[0]), x[2]),
     "atan2": _atan2,
     "select_n": _select,
     "convert_element_type": lambda op, x, _, made, o: _cast(op, x[0], made[0].dtype),
