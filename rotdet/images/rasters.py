@@ -2,176 +2,205 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Num
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
+from PIL.ImageFile import ImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from rotdet.errors import InputError
+from rotdet.images import gdal
+from rotdet.images.gdal import open_description as open_gdal  # noqa: F401
+from rotdet.images.orientation import TAG, Orientation, tiff_tag, valid_tag
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".pgm", *TIFF_SUFFIXES)
 _DEFAULT_MAX_PIXELS = 1_000_000_000
-_GDAL_CACHE_BYTES = 256 << 20
-_ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND\xaeB`\x82"}
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# By a file's first bytes. `Image.open` would apply Pillow's size limit, which real scenes exceed
+# and which can only be lifted for the whole process.
+_DECODERS: dict[bytes, type[ImageFile]] = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RI": WebPImageFile,
+}
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 Pixels = Num[np.ndarray, "height width bands"]
 
 
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SyntaxError) as error:  # Pillow raises SyntaxError for a broken PNG.
-        reason = error.__cause__ or error
-        raise InputError(
-            f"{path}: cannot read this image ({reason}). Replace or remove it."
-        ) from None
-
-
-def _pick_bands(where: object, count: int, bands: Sequence[int], colour: bool) -> list[int]:
+def _pick_bands(where: object, count: int, bands: Sequence[int], last_is_extra: bool) -> list[int]:
     """Which bands to use, counted from 1: one, or three."""
-    if bands and count > 1:
-        if len(bands) not in (1, 3) or not all(1 <= band <= count for band in bands):
-            raise InputError(f"{where}: has {count} bands. Choose one or three from 1 to {count}.")
-        return list(bands)
-    if count in (1, 3) or colour:
+    if count == 1 or (not bands and (count == 3 or last_is_extra)):
         return [1, 2, 3] if count >= 3 else [1]
+    if len(bands) in (1, 3) and all(1 <= band <= count for band in bands):
+        return list(bands)
+    chosen = f", so {','.join(map(str, bands))} cannot be used" if bands else ""
+    example = "1,2,3" if count >= 3 else "1"
     raise InputError(
-        f"{where}: has {count} bands. Choose one or three with --bands 3,2,1 "
-        "(in training, --set data.bands=3,2,1)."
+        f"{where}: has {count} bands{chosen}. Choose one or three, as in --bands {example} "
+        f"(in training, --set data.bands={example})."
     )
 
 
 class ArrayRaster:
-    """An image in memory."""
+    """An image in memory: the caller's own, or a decoded `file`."""
 
-    def __init__(self, pixels: np.ndarray, bands: Sequence[int] = ()) -> None:
+    bits = None
+
+    def __init__(
+        self, pixels: np.ndarray, bands: Sequence[int] = (), file: Path | None = None
+    ) -> None:
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-        if pixels.ndim != 3 or pixels.size == 0 or (pixels.shape[2] > 4 >= len(pixels)):
-            raise InputError(f"Expected an image of (height, width, bands), got {pixels.shape}.")
+        if (
+            pixels.ndim != 3
+            or pixels.size == 0
+            or pixels.shape[2] > 4 >= len(pixels)
+            or pixels.dtype.kind not in "biufc"
+        ):
+            raise InputError(
+                f"Expected an image as numbers of (height, width, bands), got {pixels.shape}."
+            )
         count = pixels.shape[2]
-        chosen = _pick_bands("The array", count, bands, count == 4 and pixels.dtype == np.uint8)
-        self._pixels = (
-            pixels
-            if chosen == [1, 2, 3][:count] and count < 4
-            else pixels[..., np.array(chosen) - 1]
-        )
+        has_alpha = count in ((2, 4) if file else (4,)) and pixels.dtype == np.uint8
+        chosen = np.array(_pick_bands(file or "The array", count, bands, has_alpha)) - 1
+        self._pixels = pixels if np.array_equal(chosen, range(count)) else pixels[..., chosen]
         self.size = pixels.shape[1], pixels.shape[0]
-        self.dtype = pixels.dtype
-        self.nodata = None
+        self.dtype, self.file = pixels.dtype, file
 
     def read(self, left: int, top: int, right: int, bottom: int) -> Pixels:
         return self._pixels[top:bottom, left:right]
 
 
-class GdalRaster:
-    """An image on disk, read a window at a time."""
+def _chosen_bands(path: Path, source: Any, bands: Sequence[int]) -> list[int]:
+    meanings = [meaning.name for meaning in source.colorinterp]
+    is_picture = meanings[:3] == ["red", "green", "blue"] or meanings[1:] == ["alpha"]
+    return _pick_bands(path, source.count, bands, is_picture)
 
-    def __init__(self, path: Path, source: Any, bands: Sequence[int]) -> None:
-        if source.subdatasets:
-            raise InputError(
-                f"{path}: has {len(source.subdatasets)} pages. "
-                "Save the page you want as a file of its own, or the pages as bands of one."
-            )
-        meanings = [meaning.name for meaning in source.colorinterp]
-        colour = meanings[:3] == ["red", "green", "blue"] or meanings[1:] == ["alpha"]
-        self._path, self._source = path, source
-        self._bands = _pick_bands(path, source.count, bands, colour)
-        self._palette = None
-        if meanings[0] == "palette":
-            self._palette = np.array([rgba[:3] for rgba in source.colormap(1).values()], np.uint8)
-        self.size = source.width, source.height
-        self.dtype = np.dtype(source.dtypes[0] if self._palette is None else np.uint8)
-        self.nodata = source.nodata
+
+class GdalRaster:
+    """An image on disk, read a window at a time. Past 8 bits, pixels without data are NaN."""
+
+    def __init__(
+        self, file: Path, source: Any, bands: Sequence[int], orientation: Orientation, mask: Any
+    ) -> None:
+        self.file, self._source, self._orientation, self._mask = file, source, orientation, mask
+        self._bands = _chosen_bands(file, source, bands)
+        self.size = orientation.size
+        self.dtype = np.dtype(source.dtypes[0].replace("complex_int16", "complex64"))
+        # How many bits of each number are used, where the file says so.
+        self.bits = int(source.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0)) or None
+        self._largest = 2 ** (self.bits or 8 * self.dtype.itemsize) - 1
+        self._inverted = self.dtype.kind == "u" and "MINISWHITE" in source.tags(
+            ns="IMAGE_STRUCTURE"
+        )
+        self._colours = None
+        if source.colorinterp[0].name == "palette":
+            self._colours = np.array([rgba[:3] for rgba in source.colormap(1).values()], np.uint8)
+            self.dtype, self._inverted = self._colours.dtype, False
+        elif self._largest < 255:
+            self._colours = np.linspace(0, 255, self._largest + 1).round().astype(np.uint8)[:, None]
+        self._nodata = source.nodata
+        if self.dtype != np.uint8 and gdal.sidecars(file):
+            with gdal.open_description(file) as described:
+                self._nodata = described.nodata
+        flags = {flag.name for flag in source.mask_flag_enums[0]}
+        alpha_is_data = "alpha" in flags and source.count in self._bands
+        self._has_mask = "per_dataset" in flags and not alpha_is_data
 
     def read(self, left: int, top: int, right: int, bottom: int) -> Pixels:
-        with _naming(self._path):
-            pixels = self._source.read(self._bands, window=((top, bottom), (left, right)))
-        return np.moveaxis(pixels, 0, -1) if self._palette is None else self._palette[pixels[0]]
+        corners = self._orientation.stored_points(np.array([[left, top], [right, bottom]]))
+        columns, rows = np.sort(corners.T).tolist()
+        with gdal.naming(self.file):
+            stored = np.moveaxis(self._source.read(self._bands, window=(rows, columns)), 0, -1)
+            pixels = self._largest - stored if self._inverted else stored
+            if self._colours is not None:
+                pixels = self._colours[pixels[..., 0]]
+            if self.dtype != np.uint8 and (missing := self._missing(stored, (rows, columns))).any():
+                pixels = np.where(missing[..., None], np.float32("nan"), pixels)
+        return self._orientation.upright_pixels(pixels)
+
+    def _missing(self, stored: Pixels, window: tuple[list[int], list[int]]) -> np.ndarray:
+        if self._mask is not None:
+            return self._mask.read(1, window=window) == 0
+        if self._has_mask:
+            return self._source.read_masks(1, window=window) == 0
+        return np.array(False) if self._nodata is None else (stored == self._nodata).all(axis=-1)
 
 
 Raster = ArrayRaster | GdalRaster
 
 
-@contextlib.contextmanager
-def open_gdal(path: Path) -> Iterator[Any]:
-    import rasterio
-
-    # Only these drivers: others, such as VRT, would open whatever files or URLs they name.
-    driver = "PNG" if path.suffix.lower() == ".png" else "GTiff"
-    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
-        with _naming(path), warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            source = rasterio.open(path.absolute(), driver=driver)
-        with source:
-            yield source
-
-
-def _open_pillow(path: Path) -> ImageFile.ImageFile:
-    Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below real scenes; ours follows.
-    image = Image.open(path, formats=["JPEG", "PNG", "BMP", "WEBP", "PPM"])
+def _check_size(path: Path, width: int, height: int) -> None:
     limit = int(float(os.environ.get("ROTDET_MAX_PIXELS", _DEFAULT_MAX_PIXELS)))
-    if image.width * image.height > limit:
-        image.close()
+    if width * height > limit:
         raise InputError(
-            f"{path}: {image.width} x {image.height} is over the limit of {limit:,} pixels. "
+            f"{path}: {width} x {height} is over the limit of {limit:,} pixels. "
             "Save it as a TIFF, which has no limit, or raise ROTDET_MAX_PIXELS."
         )
-    return image
 
 
-def _orientation(image: Image.Image) -> int:
+@contextlib.contextmanager
+def _open_pillow(path: Path) -> Iterator[ImageFile | None]:
+    """The image with only its header read, or None for a TIFF."""
+    with gdal.naming(path), path.open("rb") as stream:
+        start = stream.peek(2)[:2]
+        if start in (b"II", b"MM"):
+            yield None
+            return
+        image = _DECODERS.get(start, PpmImagePlugin.PpmImageFile)(stream)
+        _check_size(path, *image.size)
+        yield image
+
+
+def _exif_orientation(image: Image.Image) -> Orientation:
     # Asking a PNG without an EXIF header for its EXIF would decode all of it.
-    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+    tag = image.getexif().get(TAG) if "exif" in image.info else 1
+    return Orientation(valid_tag(tag), image.size)
+
+
+def _tiff_orientation(path: Path, source: Any) -> Orientation:
+    if pages := len(source.tags(ns="SUBDATASETS")) // 2:
+        raise InputError(
+            f"{path}: has {pages} pages. "
+            "Save the page you want as a file of its own, or the pages as bands of one."
+        )
+    with gdal.naming(path):
+        return Orientation(tiff_tag(path), (source.width, source.height))
 
 
 def read_header(path: Path) -> tuple[tuple[int, int], int]:
-    """The stored width and height, and the EXIF orientation (5 to 8 exchange the two)."""
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        with open_gdal(path) as source:
-            return (source.width, source.height), 1
-    with _naming(path), _open_pillow(path) as image:
-        return image.size, _orientation(image)
+    """The stored width and height, and the orientation tag (5 to 8 exchange the two)."""
+    with _open_pillow(path) as image:
+        if image is not None:
+            return image.size, _exif_orientation(image).tag
+    with gdal.open_pixels(path) as source:
+        tag, size = _tiff_orientation(path, source)
+    return size, tag
 
 
 def upright_size(path: Path) -> tuple[int, int]:
     """Width and height after EXIF rotation."""
-    (width, height), orientation = read_header(path)
-    return (height, width) if orientation > 4 else (width, height)
+    size, tag = read_header(path)
+    return Orientation(tag, size).size
 
 
-def _is_16_bit(image: ImageFile.ImageFile) -> bool:
-    return ";16" in str(image.tile[:1])
-
-
-def may_be_deep(path: Path) -> bool:
-    """False if the header alone shows that an image has 8 bits."""
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        return True
-    with _naming(path), _open_pillow(path) as image:
-        return image.mode in ("I", "F") or _is_16_bit(image)
+def _is_16_bit_colour(image: ImageFile) -> bool:
+    """Pillow would keep only the top 8 bits of these."""
+    if image.format == "PPM":
+        return image.mode == "RGB" and "65535" in str(image.tile[0].args)
+    return image.format == "PNG" and image.mode != "I;16" and ";16" in str(image.tile[0].args)
 
 
 def _true_colours(image: Image.Image) -> np.ndarray:
-    if image.mode in ("L", "RGB", "I", "I;16", "F"):
+    if image.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)
     return np.asarray(image.convert("RGBA"))[..., :3]
-
-
-def _decode(path: Path, apply_exif: bool) -> np.ndarray | None:
-    """The pixels, or None for a 16-bit colour PNG, which Pillow would cut to its top byte."""
-    with _naming(path), _open_pillow(path) as image:
-        if image.format == "PNG" and image.mode != "I;16" and _is_16_bit(image):
-            return None
-        if apply_exif and _orientation(image) != 1:
-            ImageOps.exif_transpose(image, in_place=True)
-        return _true_colours(image)
 
 
 @contextlib.contextmanager
@@ -180,26 +209,46 @@ def open_image(
 ) -> Iterator[Raster]:
     """A path or an array as a raster of one or three bands."""
     if not isinstance(image, str | os.PathLike):
-        pixels = _true_colours(image) if isinstance(image, Image.Image) else np.asarray(image)
-        yield ArrayRaster(pixels, bands)
+        if isinstance(image, Image.Image):
+            image = _true_colours(image.convert("L") if image.mode == "LA" else image)
+        yield ArrayRaster(np.asarray(image), bands)
         return
-    path = Path(image)
-    decoded = None if path.suffix.lower() in TIFF_SUFFIXES else _decode(path, apply_exif)
-    if decoded is not None:
-        yield ArrayRaster(decoded, bands if max(bands, default=0) <= 3 else ())
+    path, pixels = Path(image), None
+    with _open_pillow(path) as header:
+        orientation = None if header is None else _exif_orientation(header)
+        if header is not None and not _is_16_bit_colour(header):
+            pixels = _true_colours(header)
+    del header  # It holds a second copy of the pixels.
+    if orientation and pixels is not None:
+        yield ArrayRaster(orientation.upright_pixels(pixels) if apply_exif else pixels, bands, path)
         return
-    with open_gdal(path) as source:
-        yield GdalRaster(path, source, bands)
+    with contextlib.ExitStack() as files:
+        source = files.enter_context(gdal.open_pixels(path))
+        orientation = orientation or _tiff_orientation(path, source)
+        mask_file = path.with_name(f"{path.name}.msk")
+        mask = files.enter_context(gdal.open_pixels(mask_file)) if mask_file.exists() else None
+        with gdal.naming(path):
+            turn = orientation if apply_exif else orientation._replace(tag=1)
+            raster = GdalRaster(path, source, bands, turn, mask)
+        yield raster
 
 
-def check_complete(path: Path) -> None:
-    """Raises for a truncated image, decoding it only if it lacks its format's ending."""
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        with open_gdal(path) as source, _naming(path):
-            source.read(window=((source.height - 1, source.height), (0, source.width)))
-        return
-    with path.open("rb") as stream:
-        stream.seek(max(0, path.stat().st_size - 16))
-        tail = stream.read()
-    if path.suffix.lower() not in _ENDINGS or not tail.endswith(_ENDINGS[path.suffix.lower()]):
-        _decode(path, apply_exif=False)
+def check_complete(path: Path, bands: Sequence[int] | None = None) -> None:
+    """Raises for a truncated image, decoding it only if it lacks its format's ending.
+
+    Given `bands`, even none, it also raises if they do not suit the image.
+    """
+    with _open_pillow(path) as image:
+        if image is not None and image.fp is not None:
+            if bands:
+                _pick_bands(path, 3 if image.mode == "P" else len(image.getbands()), bands, True)
+            image.fp.seek(max(0, path.stat().st_size - 16))
+            ending = _ENDINGS.get(str(image.format))
+            if not ending or not image.fp.read().endswith(ending):
+                image.load()
+            return
+    with gdal.open_pixels(path) as source, gdal.naming(path):
+        _, (width, height) = _tiff_orientation(path, source)
+        if bands is not None:
+            _chosen_bands(path, source, bands)
+        source.read(window=((height - 1, height), (width - 1, width)))

@@ -1,7 +1,6 @@
 """A trained model, ready to run."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -184,12 +183,7 @@ class Detector:
             (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
         )
         with open_image(source, levels.bands, exif) as raster:
-            if options.levels:
-                low, high = options.levels
-                levels = dataclasses.replace(levels, low=[low] * 3, high=[high] * 3)
-            if not isinstance(source, str | os.PathLike):
-                levels = levels.for_array(raster.read(0, 0, *raster.size))
-            levels = levels.for_image(raster)
+            levels = levels.with_limits(options.levels or ()).for_image(raster)
             # A view and its mirror image share a window.
             read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
             if isinstance(options.scale, str):
