@@ -135,7 +135,7 @@ class Georeference:
         where = image if isinstance(image, str | os.PathLike) else "The image"
         raise InputError(
             f"{where}: is not a georeferenced TIFF: it needs a CRS, and a transform or control "
-            "points. Georeference it, or choose a format in pixels, such as csv."
+            "points. Georeference it, or ask for results in pixels."
         )
 
     def chosen_crs(self, crs: str | None) -> str:

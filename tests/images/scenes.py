@@ -1,8 +1,11 @@
 """Georeferenced test images, and geodesy that shares nothing with rotdet's."""
 
+import cv2
 import numpy as np
+import pyogrio.raw
 import rasterio
 import rasterio.warp
+import shapely
 from rasterio.transform import Affine
 
 UTM = "EPSG:32633"
@@ -42,3 +45,35 @@ def ground_offsets(degrees):
     east = radius / shrink**0.5 * np.cos(latitude)
     north = radius * (1 - eccentricity_squared) / shrink**1.5
     return np.radians((degrees[1:] - degrees[0] + 180) % 360 - 180) * [east, north]
+
+
+def write_layer(path, shapes, crs=UTM, layer=None, **columns):
+    """Saves Shapely geometries, or rings, in the format of the suffix. `kind` is the `class`."""
+    shapes = [shapely.Polygon(s) if isinstance(s, np.ndarray) else s for s in shapes]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyogrio.raw.write(
+        str(path),
+        shapely.to_wkb(np.array(shapes, object)),
+        [np.array(v, object if isinstance(v[0], str) else None) for v in columns.values()],
+        [name.replace("kind", "class") for name in columns],
+        layer=layer,
+        geometry_type="Unknown",
+        crs=crs,
+    )
+    return path
+
+
+def in_utm(pixels, east=340_000, north=6_655_000):
+    return pixels * [2, -2] + [east, north]
+
+
+def write_map_data(folder):
+    """Two GeoTIFFs in UTM, and one GeoPackage in degrees that labels both."""
+    rings, ships = [], [box(40, 30, 40, 12, 0.5), box(90, 90, 36, 12, 2)]
+    pixels = np.full((128, 128, 3), 30, np.uint8)
+    cv2.fillPoly(pixels, np.round(ships).astype(np.int32), (230, 220, 210))
+    for name, north in (("north", 6_655_000), ("south", 6_654_000)):
+        write_raster(folder / f"{name}.tif", pixels, transform=utm_at(north=north))
+        rings += [reprojected(in_utm(ship, north=north), UTM, "EPSG:4326") for ship in ships]
+    write_layer(folder / "ships.gpkg", rings, "EPSG:4326", kind=["ship"] * 4)
+    return folder

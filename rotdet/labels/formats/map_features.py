@@ -1,0 +1,120 @@
+"""What the features of a map layer mean as labels: their outlines, classes and flags."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rotdet.labels.formats.base import LabelError, LabelFile
+from rotdet.labels.formats.map_files import Layer
+from rotdet.labels.formats.rows import flag, is_number
+
+# Attributes' names, in lower case and without separators. An earlier group wins over a later one.
+_CLASS = (
+    ("class",),
+    ("classname", "cls", "label", "labelname", "category", "categoryname", "categoryn"),
+    ("classid", "labelid", "categoryid", "categoryi", "type", "typeid", "kind", "name"),
+)
+_IGNORE = ("difficult", "ignore", "iscrowd")
+_SCORE = ("score", "confidence", "conf")
+_IMAGE = ("image", "imageid", "imagename", "filename")
+_NEVER_CLASS = ("id", "fid", "objectid", "uuid", *_IGNORE, *_SCORE, *_IMAGE)
+_POLYGON = 3  # Shapely's number for the type.
+
+
+class Feature(NamedTuple):
+    number: int  # In its layer, from 1.
+    rings: list[np.ndarray]  # The outer ring of each of its parts.
+    name: str  # Of its class. Empty if the layer has no classes.
+    ignore: bool
+    score: float
+    image: str
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip()
+
+
+def _attributes(layer: Layer) -> dict[str, list[str]]:
+    """The columns that hold anything, as text, under plain names."""
+    columns: dict[str, list[str]] = {}
+    for key, values in layer.columns.items():
+        texts = [_text(value) for value in values]
+        # Where two spellings of a name were used, each feature has the one that it filled in.
+        earlier = columns.get(plain := re.sub(r"[\W_]", "", key.casefold()), texts)
+        if any(texts):
+            columns[plain] = [first or second for first, second in zip(earlier, texts, strict=True)]
+    return columns
+
+
+def _looks_like_classes(values: Sequence[str]) -> bool:
+    kinds = set(values) - {""}
+    if all(map(is_number, kinds)):
+        return all(map(str.isdigit, kinds)) and 1 < len(kinds) < len(values)
+    return 1 < len(kinds) < max(len(values), 10)
+
+
+def _class_names(columns: dict[str, list[str]]) -> list[str] | None:
+    for group in _CLASS:
+        found = [key for key in group if key in columns]
+        if any(columns[key] != columns[found[0]] for key in found):
+            break
+        if found == ["name"] and len(set(columns["name"])) > max(5, len(columns["name"]) / 2):
+            break  # More likely the names of single ships.
+        if found:
+            return columns[found[0]]
+    else:
+        found = [k for k in columns if k not in _NEVER_CLASS and _looks_like_classes(columns[k])]
+    if found:
+        raise LabelError(
+            f"its class may be the attribute {' or '.join(repr(key[:40]) for key in found[:5])}. "
+            "Rename the right one to `class`, or add a `class`."
+        )
+    return None
+
+
+def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
+    """A layer's polygons. A layer of only points or lines has none, and is reported."""
+    import shapely
+
+    parts, owners = shapely.get_parts(layer.shapes, return_index=True)
+    drawn = ~shapely.is_empty(parts)
+    parts, owners = parts[drawn], owners[drawn]
+    is_polygon = shapely.get_type_id(parts) == _POLYGON
+    if len(parts) and not is_polygon.any():
+        file.note(f"skipped the layer {layer.name!r}: it has points or lines, not polygons.")
+        return []
+    if not is_polygon.all():
+        raise LabelError(
+            f"feature {owners[np.argmin(is_polygon)] + 1} is not a polygon. Redraw or remove it."
+        )
+    points, ring_of = shapely.get_coordinates(shapely.get_exterior_ring(parts), return_index=True)
+    if not (np.abs(points) < 1e12).all():
+        raise LabelError("a coordinate is not a finite number. Correct it.")
+    rings: dict[int, list[np.ndarray]] = {}
+    pieces = np.split(points, np.flatnonzero(np.diff(ring_of)) + 1)
+    for owner, ring in zip(owners.tolist(), pieces, strict=False):
+        rings.setdefault(owner, []).append(ring[:-1])
+    if shapeless := len(layer.shapes) - len(rings):
+        file.note(f"skipped features with no shape: {shapeless}.")
+
+    columns, blank = _attributes(layer), [""] * len(layer.shapes)
+    names = _class_names(columns)
+    scores, images = (
+        next((columns[key] for key in keys if key in columns), blank) for keys in (_SCORE, _IMAGE)
+    )
+    features = []
+    for row, own in rings.items():
+        if names and not names[row]:
+            raise LabelError(f"feature {row + 1} has no class. Give it one.")
+        flags = [flag(columns[key][row] or "0") for key in _IGNORE if key in columns]
+        if None in flags:
+            raise LabelError(f"feature {row + 1}: `difficult` and `ignore` must be 0 or 1.")
+        score = float(scores[row] if is_number(scores[row]) else "nan")
+        features.append(
+            Feature(row + 1, own, (names or blank)[row], any(flags), score, images[row])
+        )
+    return features
