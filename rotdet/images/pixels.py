@@ -17,7 +17,7 @@ RGB = UInt8[np.ndarray, "height width 3"]
 Values = Float[np.ndarray, "count 3"]
 
 _PERCENTILES = (0.1, 99.9)
-_MOST_IMAGES = 64
+_FEWEST_IMAGES, _MOST_IMAGES, _MOST_PIXELS = 8, 64, 1e8  # To fit a model's levels to.
 _STRIP_PIXELS = 1 << 24
 _DEPTHS = (10, 11, 12, 14, 16)
 # What white is in the usual kinds of image: fractions, bytes, and sensors' depths.
@@ -36,7 +36,7 @@ class Levels:
     bands: Sequence[int] = ()
     low: Sequence[float] = ()
     high: Sequence[float] = ()
-    # The median bytes of the darkest and brightest training images.
+    # The median byte of the darkest training image, and of a typical one.
     brightness: Sequence[float] = dataclasses.field(default=(4, 255), compare=False)
     reason: str = ""  # Why they were chosen. Levels that have one are settled.
 
@@ -82,7 +82,9 @@ class Levels:
     def fitted(self, samples: Sequence[Sample]) -> "Levels":
         """A model's levels, from an even selection of its training images."""
         shallow, deep, bits = [], [], set()
-        for sample in samples[:: max(1, math.ceil(len(samples) / _MOST_IMAGES))]:
+        pixels = sum(math.prod(sample.size or ()) for sample in samples)
+        every = min(pixels / _MOST_PIXELS, len(samples) / _FEWEST_IMAGES)
+        for sample in samples[:: math.ceil(max(1, every, len(samples) / _MOST_IMAGES))]:
             if sample.image:
                 with open_image(sample.image, self.bands) as raster:
                     values = _some_values(raster)
@@ -99,7 +101,7 @@ class Levels:
             else:
                 levels = levels._for_values(pool, bits.pop() if len(bits) == 1 else None)
         medians = shallow + [levels._median_byte(values) for values in deep]
-        brightness = [float(min(medians)), float(max(medians))] if medians else levels.brightness
+        brightness = np.percentile(medians, (0, 50)).tolist() if medians else levels.brightness
         return dataclasses.replace(levels, brightness=brightness, reason="")
 
     def _settled(self, low: float | np.ndarray, high: float | np.ndarray, reason: str) -> "Levels":
@@ -111,21 +113,22 @@ class Levels:
 
     def _for_values(self, values: Values, bits: int | None) -> "Levels":
         """The whole range of their depth, unless it is unclear or would leave them too dark."""
-        darkest, brightest = self.brightness
+        darkest, typical = self.brightness
         declared = bits in _DEPTHS and values.max() > 1
         white = 2**bits - 1 if bits and declared else _white_above(values, _WHITES)
         if white and (declared or values.max() >= 0.9 * white):
             whole = self._settled(0, white, "the whole range of its depth")
-            if whole._median_byte(values) >= darkest:
+            if whole._median_byte(values) >= max(darkest, 1):
                 return whole
         low, high = np.percentile(values, _PERCENTILES, axis=0)
         # An image that is nearly all one value would lose its few others.
         low, high = np.where(high > low, (low, high), (values.min(axis=0), values.max(axis=0)))
         span = np.where(high > low, high - low, 1)
         # With few bright things in view, as on open sea, percentiles would blow up the background.
-        excess = self._settled(low, low + span, "")._median_byte(values) / max(brightest, 1)
+        excess = self._settled(low, low + span, "")._median_byte(values) / max(typical, 1)
         if excess > 1:
-            return self._settled(low, low + span * excess, "no brighter than in training")
+            span = np.maximum(span, np.minimum(span * excess, values.max(axis=0) - low))
+            return self._settled(low, low + span, "to match the training images' brightness")
         return self._settled(low, low + span, "its 0.1th to 99.9th percentile")
 
     def to_bytes(self, pixels: np.ndarray) -> RGB:
@@ -148,7 +151,7 @@ def _white_of_widened_bytes(values: Values) -> int | None:
         return None
     # Whole numbers were rounded, up or down, after scaling.
     rounding = 0.999 if (distinct == distinct.round()).all() else 0
-    for white in sorted(_WHITES + _SHIFTED_WHITES, reverse=distinct[-1] > 1):
+    for white in sorted(_WHITES + _SHIFTED_WHITES, reverse=bool(distinct[-1] > 1)):
         step = white / 255
         errors = np.abs(distinct - (distinct / step).round() * step)
         slack = max(step / 1000, 0 if step.is_integer() else rounding)
