@@ -9,7 +9,6 @@ import numpy as np
 
 from rotdet import geometry
 from rotdet.data.objects import Objects
-from rotdet.errors import InputError, unknown
 from rotdet.images.tiling import cut_objects
 
 # An "image", and the `Objects.arrays()` of what it shows.
@@ -32,19 +31,20 @@ class Augmentation:
     overhang: float = 0.0  # The share of a crop that may lie beyond the image, as padding does.
     even_classes: bool = False  # A crop seeks each class in its image equally often.
 
-    def __post_init__(self) -> None:
-        if self.flip not in _FLIPS:
-            raise unknown("augment.flip", self.flip, _FLIPS)
-        if len(self.zoom) != 2 or not 0 < self.zoom[0] <= self.zoom[1]:
-            raise InputError(f"augment.zoom is {self.zoom}; give a range such as 0.8,1.25.")
+    def _turn(self, rng: np.random.Generator, upright: bool) -> float:
+        """In degrees. An upright box fits its object only until it is turned off the axes."""
+        if rng.random() >= self.rotate_probability:
+            return 0.0
+        step, largest = self.rotate_step, self.rotate_degrees
+        if upright:
+            quarters = [q for q in (-90, 0, 90, 180) if abs(q) <= largest and q % (step or 90) == 0]
+            return rng.choice(quarters)
+        degrees = rng.uniform(-largest - step / 2, largest + step / 2)
+        return round(degrees / step) * step if step else degrees
 
-    def linear_map(self, rng: np.random.Generator) -> np.ndarray:
-        degrees = 0.0
-        if rng.random() < self.rotate_probability:
-            reach = self.rotate_degrees + self.rotate_step / 2
-            degrees = rng.uniform(-reach, reach)
-            if self.rotate_step:
-                degrees = round(degrees / self.rotate_step) * self.rotate_step
+    def linear_map(self, rng: np.random.Generator, upright: bool = False) -> np.ndarray:
+        """A random flip, turn and zoom. `upright` says that some label has no angle."""
+        degrees = self._turn(rng, upright)
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         mirror = np.where(rng.random(2) < 0.5 * np.array(_FLIPS[self.flip]), -1, 1)
         zoom = math.exp(rng.uniform(*np.log(self.zoom)))
@@ -77,7 +77,7 @@ def random_crop(
 ) -> Example:
     """A square crop of the turned, flipped and zoomed image. What lies outside it is black."""
     height, width, _ = example["image"].shape
-    linear = augmentation.linear_map(rng)
+    linear = augmentation.linear_map(rng, upright=bool(example["upright"].any()))
     corners = example["corners"].astype(float) @ linear.T
     frame = geometry.bounds(np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T)
     frame[2:] += augmentation.overhang * side

@@ -2,30 +2,31 @@
 
 import contextlib
 import dataclasses
+import errno
 import functools
 import hashlib
 import io
 import itertools
-import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
+import tree
 from etils import epath
 
-from rotdet import buckets, console
+from rotdet import buckets, console, locking
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
+from rotdet.errors import InputError
 from rotdet.images.pixels import Levels, read_window
 from rotdet.images.rasters import open_image
 from rotdet.images.tiling import Sizing, Tile, objects_in, plan_tiles
+from rotdet.pipeline.shards import ShardSource, ShardWriter
 
 _SHARD_BYTES = 1 << 29  # tfds holds a shard in memory while it writes it.
 _PREPARATIONS_KEPT = 4  # For each data set; every edit of a label makes another.
@@ -34,16 +35,6 @@ _PREPARATIONS_KEPT = 4  # For each data set; every edit of a label makes another
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
         """These data sets are not in tfds's public bucket, and asking it stalls offline."""
-
-
-class _UncompressedWriter(tfds.core.writer.ExampleWriter):
-    """Photographs hardly shrink without loss, and unpacking them took half of a crop's time."""
-
-    def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
-        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
-        for _, example in examples:
-            writer.write(example)
-        writer.close()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,12 +61,12 @@ class Storage:
 
 
 class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):
-    """Images with quadrilaterals, stored without loss in ArrayRecord files.
+    """Images with quadrilaterals, stored without loss in Parquet files.
 
     It writes its own shards: past 1 GB, tfds's usual builder spills to disk through TensorFlow.
     """
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
 
     def __init__(
         self,
@@ -86,7 +77,8 @@ class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):
         **arguments: Any,
     ) -> None:
         self.classes, self.samples, self.storage = list(classes), samples, storage or Storage()
-        super().__init__(**{"file_format": "array_record", **arguments})
+        # `tfds.data_source` asks for ArrayRecord, on any system.
+        super().__init__(**arguments | {"file_format": "parquet"})
 
     def _info(self) -> tfds.core.DatasetInfo:
         def tensor(dtype: type, *shape: int | None) -> tfds.features.Tensor:
@@ -109,8 +101,13 @@ class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):
     def is_prepared(self) -> bool:
         return self.data_path.exists() and super().is_prepared()  # tfds warns of an absent folder.
 
-    def _example_writer(self) -> _UncompressedWriter:
-        return _UncompressedWriter(self.info.file_format)
+    def _example_writer(self) -> ShardWriter:
+        return ShardWriter(self.info.file_format)
+
+    def as_data_source(self, split: Any = None, **options: Any) -> Any:
+        """A source for `split`, or for each of a list or dictionary of splits."""
+        split = {name: name for name in self.info.splits} if split is None else split
+        return tree.map_structure(lambda one: ShardSource(self.info, one, **options), split)
 
     def download_and_prepare(self, *, download_config: Any = None, **arguments: Any) -> None:
         config = (download_config or tfds.download.DownloadConfig()).replace(try_download_gcs=False)
@@ -152,7 +149,7 @@ def fingerprint(samples: Sequence[Sample], timestamps: bool = True) -> str:
     digest = hashlib.sha256()
     for sample in samples:
         status = sample.picture.stat()
-        times = (status.st_mtime_ns, status.st_ctime_ns) * timestamps
+        times = (status.st_mtime_ns, status.st_ctime_ns) if timestamps else ()
         digest.update(repr((sample.name, sample.apply_exif, status.st_size, times)).encode())
         # Without timestamps it is saved in checkpoints, so it must not change with a new field.
         saved = sample.corners, sample.labels, sample.ignore
@@ -162,7 +159,7 @@ def fingerprint(samples: Sequence[Sample], timestamps: bool = True) -> str:
 
 
 def preparation_key(samples: Sequence[Sample], storage: Storage) -> str:
-    settings = json.dumps(dataclasses.asdict(storage)) + fingerprint(samples)
+    settings = repr((RotatedObjects.VERSION, dataclasses.asdict(storage), fingerprint(samples)))
     return hashlib.sha256(settings.encode()).hexdigest()[:24]
 
 
@@ -180,22 +177,39 @@ def prepare(
     """
     family = cache / hashlib.sha256(bytes(origin.resolve())).hexdigest()[:24]
     folder = family / (key or preparation_key(samples, storage))
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(family / "lock"):
-        folder.touch()
-        by_last_use = sorted(family.glob("*/"), key=lambda path: path.stat().st_mtime_ns)
-        for outdated in by_last_use[:-_PREPARATIONS_KEPT]:
-            shutil.rmtree(outdated)
-        for unfinished in folder.glob("*/incomplete.*"):
-            shutil.rmtree(unfinished)
-        built = folder / RotatedObjects.name / str(RotatedObjects.VERSION)
-        uploaded = bucket is not None and (bucket / f"{folder.name}.complete").exists()
-        if bucket and uploaded and not built.exists():
-            buckets.copy_folder(bucket / folder.name, fetched := built.with_name("incomplete.copy"))
-            fetched.rename(built)
-        builder = RotatedObjects(samples=samples, storage=storage, data_dir=folder)
-        builder.download_and_prepare()
-        if bucket and not uploaded:
-            buckets.copy_folder(built, bucket / folder.name)
-            (bucket / f"{folder.name}.complete").write_text("")
-    return builder.as_data_source(split="train")
+    try:
+        with locking.held(family, wait=True):
+            _make_room(folder)
+            return _built(folder, samples, storage, bucket).as_data_source(split="train")
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENOSPC):
+            raise
+        raise InputError(
+            f"{cache}: the prepared images cannot be stored here ({os.strerror(error.errno)}). "
+            "Set data.cache, or the variable ROTDET_CACHE, to a writable folder with room."
+        ) from None
+
+
+def _make_room(folder: Path) -> None:
+    """Marks `folder` as just used, and removes the preparations that are old or unfinished."""
+    folder.mkdir(exist_ok=True)
+    os.utime(folder)
+    by_last_use = sorted(folder.parent.glob("*/"), key=lambda path: path.stat().st_mtime_ns)
+    for unwanted in [*by_last_use[:-_PREPARATIONS_KEPT], *folder.glob("*/incomplete.*")]:
+        shutil.rmtree(unwanted)
+
+
+def _built(
+    folder: Path, samples: Sequence[Sample], storage: Storage, bucket: epath.Path | None
+) -> RotatedObjects:
+    built = folder / RotatedObjects.name / str(RotatedObjects.VERSION)
+    uploaded = bucket is not None and (bucket / f"{folder.name}.complete").exists()
+    if bucket and uploaded and not built.exists():
+        buckets.copy_folder(bucket / folder.name, fetched := built.with_name("incomplete.copy"))
+        fetched.rename(built)
+    builder = RotatedObjects(samples=samples, storage=storage, data_dir=folder)
+    builder.download_and_prepare()
+    if bucket and not uploaded:
+        buckets.copy_folder(built, bucket / folder.name)
+        (bucket / f"{folder.name}.complete").write_text("")
+    return builder

@@ -1,13 +1,14 @@
 """Each host's share of the training batches, prepared once and sent ahead to its devices."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import grain
 import jax
 from etils import epath
 
@@ -18,11 +19,15 @@ from rotdet.images.pixels import Levels
 from rotdet.images.tiling import Sizing
 from rotdet.pipeline import builder
 from rotdet.pipeline.augment import Augmentation
-from rotdet.pipeline.batches import balanced_order, training_batches
+from rotdet.pipeline.batches import balanced_order, training_batches, usable_cores
 from rotdet.pipeline.padding import capacity_for
 from rotdet.training import hosts
 from rotdet.training.schedule import Clock
 from rotdet.training.step import shard
+
+_SENT_AHEAD = 2
+_WORKERS_PER_ACCELERATOR = 8
+_CORES_PER_WORKER = 16  # When the CPU trains. A step then costs far more than its batch.
 
 
 def _prepared(
@@ -46,6 +51,24 @@ def _prepared(
     return sources[0]
 
 
+def default_workers(platform: str, devices: int, cores: int) -> int:
+    """How many processes make batches. With none, threads do, which start at once."""
+    if platform == "cpu":
+        return cores // _CORES_PER_WORKER
+    return min(cores, _WORKERS_PER_ACCELERATOR * devices)
+
+
+def _sent_ahead(batches: Iterator[Any], send: Callable[[Any], Any]) -> Generator[Any, None, None]:
+    def send_next() -> Any:
+        return send(next(batches))
+
+    with ThreadPoolExecutor(1) as thread:
+        sent = collections.deque(thread.submit(send_next) for _ in range(_SENT_AHEAD))
+        while True:
+            sent.append(thread.submit(send_next))
+            yield sent.popleft().result()
+
+
 def device_batches(
     samples: Sequence[Sample],
     clock: Clock,
@@ -61,16 +84,20 @@ def device_batches(
     batch_size: int,
     accumulate: int,
     seed: int,
+    workers: int | None = None,
 ) -> Generator[Any, None, None]:
     """The batch for each step of `clock`, on this host's devices.
 
     `origin` is where the samples were read, and `cache` a folder or bucket for their prepared copy.
     The last share `plain_finish` of the run has no flips or turns. `balance` shows rare classes
-    more often.
+    more often. `workers` processes make the batches; None chooses how many.
     """
     storage = builder.training_storage(sizing, levels, crop_size)
     labels, source = storage.labels(samples), _prepared(samples, storage, origin, cache)
-    send = functools.partial(shard, devices=jax.local_device_count(), parts=accumulate)
+    devices = jax.local_device_count()
+    send = functools.partial(shard, devices=devices, parts=accumulate)
+    if workers is None:
+        workers = default_workers(jax.default_backend(), devices, usable_cores())
     usual = dataclasses.replace(augmentation, even_classes=balance)
     plain = dataclasses.replace(usual, flip="none", rotate_probability=0)
     for phase, until in ((usual, 1 - plain_finish), (plain, 1)):
@@ -85,10 +112,8 @@ def device_batches(
             order=balanced_order(labels) if balance else None,
             host=jax.process_index(),
             hosts=jax.process_count(),
+            workers=workers,
         )
-        ahead = grain.experimental.ThreadPrefetchIterDataset(
-            batches.map(send), prefetch_buffer_size=2
-        )
-        with contextlib.closing(iter(ahead)) as stream:
+        with contextlib.closing(batches), contextlib.closing(_sent_ahead(batches, send)) as stream:
             while clock.done < until:
                 yield next(stream)

@@ -180,13 +180,13 @@ def test_padding_has_room_for_every_object_or_says_so():
         ),
     ],
 )
-def test_the_papers_data_sets_open_by_name(tmp_path, name, files, label):
+def test_the_papers_data_sets_open_by_name(tmp_path, monkeypatch, name, files, label):
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
     write_tree(tmp_path / "download", {"train/a.png": (20, 10), **files})
     config = tfds.download.DownloadConfig(manual_dir=tmp_path / "download")
     for options in ({"download_config": config}, {}):  # The second time needs no download.
-        source = tfds.data_source(
-            name, split="train", data_dir=tmp_path / "tfds", download_and_prepare_kwargs=options
-        )
+        source = tfds.data_source(name, split="train", download_and_prepare_kwargs=options)
+        assert list(tmp_path.glob("tfds/**/*.parquet-*"))
         assert source[0]["image"].shape == (10, 20, 3)
         assert source[0]["corners"].tolist() == [rectangle(1, 2, 9, 6)]
         assert source.dataset_info.metadata["classes"][source[0]["labels"][0]] == label
@@ -209,8 +209,21 @@ def test_large_data_is_prepared_in_shards_without_tensorflow(scenes, tmp_path, m
     monkeypatch.setattr(builder, "_SHARD_BYTES", 150_000)
     samples = read_dataset(scenes).split("train")
     source = builder.prepare(samples, builder.Storage(), scenes, tmp_path / "cache")
-    assert len(list(tmp_path.glob("cache/**/*.array_record-*"))) > 1
-    assert [source[i]["name"].decode() for i in range(len(source))] == [s.name for s in samples]
+    assert len(list(tmp_path.glob("cache/**/*.parquet-*"))) > 1
+    names = [sample.name.encode() for sample in samples]
+    assert [example["name"] for example in source] == names
+    (folder,) = tmp_path.glob("cache/*/*/")
+    parts = builder.RotatedObjects(data_dir=folder).as_data_source(["train[1:4]", "train[4:]"])
+    assert [[example["name"] for example in part] for part in parts] == [names[1:4], names[4:]]
+    # tfds's own reader of Parquet agrees.
+    stock = tfds.builder_from_directory(next(folder.glob("rot*/*/"))).as_data_source("train")
+    np.testing.assert_equal(stock[3], source[3])
+
+
+def test_a_cache_that_cannot_be_written_is_named_with_the_fix(scenes):
+    (scenes.parent / "cache").write_text("A file stops even the superuser.")
+    with pytest.raises(InputError, match=r"cache: .*cannot be stored here.*ROTDET_CACHE"):
+        prepared(scenes)
 
 
 def test_hosts_read_their_own_shares_of_a_batch_down_to_one_crop(scenes, tmp_path):
