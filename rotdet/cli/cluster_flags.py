@@ -8,7 +8,8 @@ def add_cluster_flags(command: argparse.ArgumentParser) -> None:
         "several hosts", "Cloud TPU, Slurm and Open MPI need none of these."
     )
     group.add_argument("--coordinator", metavar="HOST:PORT", help="the first host, and a free port")
-    group.add_argument("--hosts", type=int, metavar="N", help="how many processes train together")
+    about = "how many processes train together; with 1, no cluster is looked for"
+    group.add_argument("--hosts", type=int, metavar="N", help=about)
     group.add_argument("--host-index", type=int, metavar="I", help="which this is, from 0")
     about = "the silence after which a host counts as lost (60)"
     group.add_argument("--host-timeout", type=int, default=60, metavar="SECONDS", help=about)

@@ -1,6 +1,5 @@
 """Notices a GPU or TPU that JAX does not use."""
 
-import importlib.metadata
 import os
 import shutil
 from pathlib import Path
@@ -26,7 +25,7 @@ def has_tpu() -> bool:
 
 
 def _install(extra: str) -> str:
-    return f"pip install 'jax[{extra}]=={importlib.metadata.version('jax')}'"
+    return f'pip install "jax[{extra}]=={jax.__version__}"'
 
 
 def report_unused_accelerator() -> None:

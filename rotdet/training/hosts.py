@@ -1,7 +1,6 @@
 """Several processes as one run, by `jax.distributed`. With one, all these are plain calls."""
 
 import contextlib
-import importlib.util
 import os
 import pickle
 from collections.abc import Callable, Iterator
@@ -12,50 +11,28 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from rotdet import console
+from rotdet.compilation import tune_alone
 from rotdet.errors import InputError
+from rotdet.training import clusters
 
-_SHUTDOWN_SECONDS = 60
 _LOST_HOST_STATUS = 3
-_TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
 T = TypeVar("T")
 
 
-def _connect(coordinator: str | None, count: int | None, index: int | None, timeout: int) -> None:
-    launched = any(int(os.environ.get(name) or 1) > 1 for name in _TASK_COUNTS)
-    limits: dict[str, Any] = {
-        "heartbeat_timeout_seconds": timeout,
-        "shutdown_timeout_seconds": _SHUTDOWN_SECONDS,
-    }
-    # JAX's own handler would swallow a SIGTERM that comes before the first step.
-    jax.config.update("jax_enable_preemption_service", False)
-    given = (coordinator, count, index) != (None, None, None)
-    if given or launched:
-        # GPU hosts would wait for each other to share out the tuning of programs that one runs.
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {flags}"
-    if given:
-        address, _, port = (coordinator or "").rpartition(":")
-        if not (address and port.isdigit()) or index not in range(count or 0):
-            raise InputError(
-                "Give all of --coordinator HOST:PORT, --hosts N, and --host-index from 0 to N - 1."
-            )
-        if address in ("localhost", "127.0.0.1"):
-            limits["coordinator_bind_address"] = coordinator  # Not open to other machines.
-        jax.distributed.initialize(coordinator, count, index, None, "deactivate", **limits)
-    elif launched:
-        jax.distributed.initialize(**limits)
-    elif importlib.util.find_spec("libtpu"):
-        with contextlib.suppress(ValueError):  # JAX found no pod, as in Colab.
-            jax.distributed.initialize(**limits)
-
-
 @contextlib.contextmanager
 def joined(
-    coordinator: str | None, count: int | None, index: int | None, timeout: int
+    coordinator: str | None = None,
+    count: int | None = None,
+    index: int | None = None,
+    timeout: int = 60,
 ) -> Iterator[None]:
-    """Makes this process one host of a cluster, if it is given one or was started in one."""
-    _connect(coordinator, count, index, timeout)
+    """Makes this process one host of a cluster, if it is given one or was started in one.
+
+    With a `count` of 1 it trains alone, and looks for no cluster.
+    """
+    clusters.connect(coordinator, count, index, timeout)
+    tune_alone()
     if jax.process_count() == 1:
         yield
         return

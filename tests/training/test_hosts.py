@@ -67,8 +67,3 @@ def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_pa
 def test_hosts_that_were_given_different_settings_say_so(scenes, tmp_path):
     for host in pod(scenes, tmp_path / "run", second=["seed=1"]):
         assert "Host 1 has other settings than host 0" in finish(host, 2)
-
-
-def test_incomplete_cluster_flags_are_refused(scenes, tmp_path):
-    said = finish(launch(scenes, tmp_path / "run", flags=["--hosts=2"]), 2)
-    assert "Give all of --coordinator" in said
