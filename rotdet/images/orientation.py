@@ -1,7 +1,5 @@
 """The orientation tag of EXIF and TIFF, which says how to turn the stored pixels upright."""
 
-import struct
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -40,16 +38,3 @@ class Orientation(NamedTuple):
 
 def valid_tag(value: object) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
-
-
-def tiff_tag(path: Path) -> int:
-    """Read from the first page's directory, since GDAL does not report it."""
-    with path.open("rb") as stream:
-        header = stream.read(16)
-        order = "<" if header.startswith(b"II") else ">"
-        is_bigtiff = b"+" in header[2:4]
-        start, count, entry = ("8xQ", "Q", "H10xH6x") if is_bigtiff else ("4xI", "H", "H6xH2x")
-        stream.seek(*struct.unpack_from(order + start, header))
-        (entries,) = struct.unpack(order + count, stream.read(struct.calcsize(count)))
-        directory = stream.read(entries * struct.calcsize(order + entry))
-    return valid_tag(dict(struct.iter_unpack(order + entry, directory)).get(TAG))

@@ -13,9 +13,9 @@ from PIL.ImageFile import ImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from rotdet.errors import InputError
-from rotdet.images import gdal
+from rotdet.images import gdal, tiff
 from rotdet.images.gdal import open_description as open_gdal  # noqa: F401
-from rotdet.images.orientation import TAG, Orientation, tiff_tag, valid_tag
+from rotdet.images.orientation import TAG, Orientation, valid_tag
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".pgm", *TIFF_SUFFIXES)
@@ -171,7 +171,7 @@ def _tiff_orientation(path: Path, source: Any) -> Orientation:
             "Save the page you want as a file of its own, or the pages as bands of one."
         )
     with gdal.naming(path):
-        return Orientation(tiff_tag(path), (source.width, source.height))
+        return Orientation(tiff.first_page(path).orientation.tag, (source.width, source.height))
 
 
 def read_header(path: Path) -> tuple[tuple[int, int], int]:
@@ -179,6 +179,8 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
     with _open_pillow(path) as image:
         if image is not None:
             return image.size, _exif_orientation(image).tag
+        if (page := tiff.first_page(path)).is_plain:
+            return page.orientation.stored_size, page.orientation.tag
     with gdal.open_pixels(path) as source:
         tag, size = _tiff_orientation(path, source)
     return size, tag
@@ -239,13 +241,16 @@ def check_complete(path: Path, bands: Sequence[int] | None = None) -> None:
     Given `bands`, even none, it also raises if they do not suit the image.
     """
     with _open_pillow(path) as image:
-        if image is not None and image.fp is not None:
+        if image is not None:
             if bands:
                 _pick_bands(path, 3 if image.mode == "P" else len(image.getbands()), bands, True)
-            image.fp.seek(max(0, path.stat().st_size - 16))
             ending = _ENDINGS.get(str(image.format))
-            if not ending or not image.fp.read().endswith(ending):
+            if ending and image.fp:
+                image.fp.seek(-len(ending), os.SEEK_END)
+            if not (ending and image.fp and image.fp.read() == ending):
                 image.load()
+            return
+        if (page := tiff.first_page(path)).is_plain and page.bands in (1, 3) and not bands:
             return
     with gdal.open_pixels(path) as source, gdal.naming(path):
         _, (width, height) = _tiff_orientation(path, source)

@@ -254,3 +254,17 @@ def test_an_image_cannot_make_gdal_open_another_file(tmp_path):
     for name in "abc":
         with pytest.raises(InputError, match="cannot read this image"):
             load(tmp_path / f"{name}.tif")
+
+
+@pytest.mark.parametrize("endianness", ["LITTLE", "BIG"])
+@pytest.mark.parametrize("bigtiff", ["NO", "YES"])
+@pytest.mark.parametrize("layout", [{"blockysize": 4}, {"tiled": True, "compress": "lzw"}])
+def test_a_plain_tiff_is_checked_without_gdal(tmp_path, monkeypatch, endianness, bigtiff, layout):
+    path = write_raster(tmp_path / "a.tif", RGB, endianness=endianness, bigtiff=bigtiff, **layout)
+    with monkeypatch.context() as patch:
+        patch.delattr(rasterio, "open")
+        check_complete(path, bands=())
+        assert read_header(path) == ((40, 30), 1)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match="cannot read this image"):
+        check_complete(path)
