@@ -26,6 +26,7 @@ class Objects:
     ignore: Bool[np.ndarray, " objects"] = _column(False)  # Difficult, crowd or don't-care.
     upright: Bool[np.ndarray, " objects"] = _column(False)  # Labelled without an angle.
     texts: Shaped[np.ndarray, " objects"] = _column(np.array("", object))  # Transcriptions.
+    scores: Float[np.ndarray, " objects"] = _column(np.nan)  # Where a detector made the label.
 
     def __post_init__(self) -> None:
         for name, values in vars(self).items():
@@ -50,11 +51,15 @@ class Objects:
         return len(self.corners)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Objects":
-        return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+        # No field needs filling in, and a data set takes a slice for each of its images.
+        chosen = object.__new__(type(self))
+        vars(chosen).update({name: values[rows] for name, values in vars(self).items()})
+        return chosen
 
     def replace(self, **fields: Any) -> "Objects":
         return dataclasses.replace(self, **fields)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The fields that are numbers, as a pytree. Text never goes to a device."""
-        return {name: values for name, values in vars(self).items() if values.dtype.kind in "biuf"}
+        """The fields that training may use, as a pytree: all but text and a detector's scores."""
+        fields = vars(self).items()
+        return {k: values for k, values in fields if values.dtype.kind in "biuf" and k != "scores"}

@@ -1,114 +1,89 @@
 """Writes a data set in another label format."""
 
-import json
-import shutil
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-from PIL import Image
+from typing import Any
 
 from rotdet import console
+from rotdet.data.objects import Objects
 from rotdet.data.records import Dataset, Sample, require_pixels
 from rotdet.errors import InputError
-from rotdet.files import escape_name, make_empty_folder
+from rotdet.files import escape_name
 from rotdet.images.rasters import open_image, read_header
-from rotdet.labels.formats import coco, dota, icdar, yolo
+from rotdet.labels.formats import WRITERS
+from rotdet.labels.formats.base import Content, Files, OutputImage, Writer
+from rotdet.labels.writing import crs_option, write_file
+from rotdet.outputs import Outputs
 
-
-class _TextFormat(NamedTuple):
-    file: str  # Below the split's folder.
-    text: Callable[[Sample, Sequence[str]], str]
-
-
-_TEXT_FORMATS = {
-    "dota": _TextFormat("labelTxt/{}.txt", dota.label_text),
-    "yolo": _TextFormat("labels/{}.txt", yolo.label_text),
-    "icdar": _TextFormat("labels/gt_{}.txt", icdar.label_text),
+# What happens to objects that use a field of `Objects` which the target format lacks.
+_LOSSES = {
+    "ignore": "{target} has no difficult flag: {count} such objects became ordinary ones.",
+    "upright": "{target} cannot say that {count} boxes were labelled without an angle.",
+    "texts": "{target} has no transcriptions: {count} were left out.",
 }
 
 
-def _copy_image(sample: Sample, folder: Path) -> str:
-    """Copies a sample's image, if it has one, and returns its new name."""
+def _save_unrotated(image: Path, destination: Path) -> None:
+    from PIL import Image
+
+    with open_image(image, apply_exif=False) as raster:
+        Image.fromarray(raster.read(0, 0, *raster.size).squeeze()).save(destination)
+
+
+def _image_copy(sample: Sample) -> tuple[str, Content | None]:
+    """The name and content of a sample's image in the output."""
     name = escape_name(sample.name)
     if sample.image is None:
-        return sample.image_name or f"{name}.png"
-    folder.mkdir(parents=True, exist_ok=True)
+        return f"{name}{Path(sample.image_name).suffix or '.png'}", None
     if sample.apply_exif or read_header(sample.image)[1] == 1:
-        return shutil.copyfile(sample.image, folder / f"{name}{sample.image.suffix}").name
+        return f"{name}{sample.image.suffix}", sample.image
     # Other formats' readers would apply the EXIF rotation that these labels ignore.
-    with open_image(sample.image, apply_exif=False) as raster:
-        Image.fromarray(raster.read(0, 0, *raster.size).squeeze()).save(folder / f"{name}.png")
-    return f"{name}.png"
+    return f"{name}.png", functools.partial(_save_unrotated, sample.image)
 
 
-def _yaml(dataset: Dataset, folders: dict[str, str]) -> str:
-    # JSON's strings are YAML's too, so a name of any spelling stays text.
-    lines = [f"{split}: {folder}/images" for split, folder in folders.items()]
-    if "all" in folders:
-        lines = [f"{split}: images" for split in ("train", "val")]
-    names = [
-        f"  {i}: {json.dumps(name, ensure_ascii=False)}" for i, name in enumerate(dataset.classes)
-    ]
-    return "\n".join([*lines, "names:", *names, ""])
-
-
-def _losses(dataset: Dataset, samples: Sequence[Sample], target: str) -> list[str]:
-    """What the target format cannot hold of this data."""
-    ignored = sum(int(sample.ignore.sum()) for sample in samples)
-    used = set(np.concatenate([sample.labels for sample in samples]).tolist())
-    unused = [name for label, name in enumerate(dataset.classes) if label not in used]
-    rounded = (
-        sum(
-            int((np.abs(s.corners - s.corners.round()) > 1e-6).any(axis=(1, 2)).sum())
-            for s in samples
-        )
-        if target == "icdar"
-        else 0
-    )
-    renamed = [name for name in dataset.classes if dota.written_name(name) != name]
-    lost = {
-        f"YOLO has no difficult flag: {ignored} such objects became ordinary ones.": target
-        == "yolo"
-        and ignored,
-        f"ICDAR has whole pixels: {rounded} outlines were rounded.": rounded,
-        "ICDAR has no classes: their names became the text, which reads back as one class.": target
-        == "icdar"
-        and dataset.classes != ("text",),
-        "The transcriptions were left out.": target != "icdar" and any(s.texts for s in samples),
-        f"Classes with no object were left out: {', '.join(unused)}.": target == "dota" and unused,
-        f"DOTA has no separators in names: hyphens replace them in {', '.join(renamed)}.": target
-        == "dota"
-        and renamed,
-        f"Image lists were left out: {', '.join(dataset.lists)}.": dataset.lists.keys()
-        - {"trainval"},
+def _files(dataset: Dataset, writer: Writer, **options: Any) -> Files:
+    assert writer.labels is not None
+    folders = {
+        split: "" if split == "all" else f"{escape_name(split)}/" for split in dataset.splits
     }
-    return [message for message, applies in lost.items() if applies]
+    for split, folder in folders.items():
+        images = []
+        for sample in dataset.splits[split]:
+            name, copy = _image_copy(sample)
+            images.append(OutputImage(**vars(sample), folder=folder, file=f"images/{name}"))
+            if copy:
+                yield f"{folder}images/{name}", copy
+        for name, content in writer.labels(images, dataset.classes, **options):
+            yield folder + name, content
+    if writer.index:
+        yield from writer.index(folders, dataset.classes)
 
 
-def convert(dataset: Dataset, target: str, out: Path) -> list[str]:
+def _losses(dataset: Dataset, target: str) -> Iterator[str]:
+    """What the target format cannot hold of this data."""
+    writer = WRITERS[target]
+    objects = Objects.joined([Objects.none(), *(sample.objects for sample in dataset.samples)])
+    for field, message in _LOSSES.items():
+        if field not in writer.keeps and (count := vars(objects)[field].astype(bool).sum()):
+            yield message.format(target=target, count=count)
+    yield from writer.losses(objects, dataset.classes)
+    if dataset.lists.keys() - {"trainval"}:
+        yield f"Image lists were left out: {', '.join(dataset.lists)}."
+
+
+def convert(dataset: Dataset, target: str, out: Path, crs: str | None = None) -> list[str]:
     """Writes the labels and copies the images. Returns what the format could not hold."""
-    everything = dataset.samples
-    require_pixels(everything)
-    for sample in everything:
-        if target == "yolo" and sample.size is None:
+    writer = WRITERS[target]
+    require_pixels(dataset.samples)
+    for sample in dataset.samples:
+        if writer.needs_size and sample.size is None:
             raise InputError(
-                f"{sample.label_file}: YOLO needs the size of its image, which is missing."
+                f"{sample.label_file}: {target} needs the size of its image, which is missing. "
+                "Add the image, or choose a format in pixels, such as dota or coco."
             )
-    make_empty_folder(out)
-    folders = {split: "" if split == "all" else split for split in dataset.splits}
-    for split, samples in dataset.splits.items():
-        folder, files = out / folders[split], []
-        layout = _TEXT_FORMATS.get(target)
-        (folder / (layout.file if layout else "file")).parent.mkdir(parents=True, exist_ok=True)
-        for sample in console.tracked(samples, len(samples), f"Converting {split}"):
-            files.append(_copy_image(sample, folder / "images"))
-            if layout:
-                path = folder / layout.file.format(escape_name(sample.name))
-                path.write_text(layout.text(sample, dataset.classes), "utf-8", newline="\n")
-        if target == "coco":
-            (folder / "annotations.json").write_text(coco.document(samples, files, dataset.classes))
-    if target == "yolo":
-        (out / "data.yaml").write_text(_yaml(dataset, folders), "utf-8")
-    return _losses(dataset, everything, target)
+    files = dict(_files(dataset, writer, **crs_option(target, crs)))
+    outputs = Outputs(out, "convert", files, alone=True)
+    for name, content in console.tracked(files.items(), len(files), "Converting"):
+        write_file(outputs, name, content)
+    return list(_losses(dataset, target))

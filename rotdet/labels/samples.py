@@ -1,5 +1,7 @@
 """Turns what label files say into samples: sized by their images, with clean quadrilaterals."""
 
+import bisect
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,9 +13,10 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Problem, Sample
 from rotdet.errors import InputError
 from rotdet.images.rasters import read_header
-from rotdet.labels.formats.base import ImageLabels
+from rotdet.labels.formats.base import UNTURNED, ImageLabels
 
 _MOST_HULL_POINTS = 64
+_LARGEST_FRACTION = 1.5
 
 
 def _enclosing_corners(outline: Sequence[float], scale: np.ndarray) -> np.ndarray:
@@ -26,88 +29,106 @@ def _enclosing_corners(outline: Sequence[float], scale: np.ndarray) -> np.ndarra
     return geometry.to_corners(geometry.from_points(points))
 
 
-def _quadrilaterals(
-    sheets: Sequence[ImageLabels], scales: Sequence[tuple[int, int]]
+def quadrilaterals(
+    labelled: Sequence[ImageLabels], scales: Sequence[tuple[int, int]]
 ) -> tuple[Float[np.ndarray, "objects 4 2"], Bool[np.ndarray, " objects"]]:
-    """The scaled corners of all the sheets' objects, and which of them enclose any area.
+    """The scaled corners of all the images' objects, and which of them enclose any area.
 
     Four points are kept as labelled, in clockwise order. More or fewer become their smallest box.
     """
-    outlines = [outline for sheet in sheets for outline in sheet.outlines]
-    scale = np.repeat(np.reshape(scales, (-1, 2)), [len(s.outlines) for s in sheets], axis=0)
-    for index, outline in enumerate(outlines):
+    outlines = [outline for labels in labelled for outline in labels.outlines]
+    counts = [len(labels.outlines) for labels in labelled]
+    scale = np.repeat(np.reshape(scales, (-1, 2)), np.array(counts, int), axis=0)
+    for index in [index for index, outline in enumerate(outlines) if len(outline) != 8]:
+        outline = outlines[index]
         if len(outline) == 10 and outline[:2] == outline[8:]:  # A closed ring.
             outlines[index] = outline[:8]
-        elif len(outline) != 8:
+        else:
             fitted = _enclosing_corners(outline, scale[index]) / scale[index]
             outlines[index] = fitted.ravel().tolist()
-    corners = geometry.order_corners(np.array(outlines).reshape(-1, 4, 2) * scale[:, None])
+    points = np.fromiter(itertools.chain.from_iterable(outlines), float, 8 * len(outlines))
+    corners = geometry.order_corners(points.reshape(-1, 4, 2) * scale[:, None])
     extent = geometry.bounds(corners)
     reach = (extent[:, 2:] - extent[:, :2]).sum(axis=1)
     return corners, geometry.signed_area(corners) > 1e-9 * reach**2
 
 
+def _fill_in(objects: Objects, labelled: Sequence[ImageLabels], starts: Sequence[int]) -> None:
+    """Sets every field that the readers gave, in the objects of all the images."""
+    given: dict[str, dict[int, object]] = {}
+    for labels, start in zip(labelled, starts, strict=False):
+        for field, values in labels.fields.items():
+            given.setdefault(field, {}).update({start + row: x for row, x in values.items()})
+    if UNTURNED in (upright := given.get("upright", {})).values():
+        edges = np.abs(objects.corners[:, 1] - objects.corners[:, 0])
+        none_turned = bool((edges.min(axis=1) < 1e-6).all())
+        upright |= {row: none_turned for row, value in upright.items() if value == UNTURNED}
+    for field, values in given.items():
+        vars(objects)[field][list(values)] = list(values.values())
+
+
 def _measure(
-    sheet: ImageLabels, image: Path | None, apply_exif: bool, problems: list[Problem]
+    labels: ImageLabels, image: Path | None, apply_exif: bool, problems: list[Problem]
 ) -> tuple[tuple[int, int] | None, bool]:
     """The image's size as the labels see it, and whether its EXIF rotation applies."""
     if image is None:
-        return sheet.size, apply_exif
+        return labels.size, apply_exif
     try:
         size, orientation = read_header(image)
     except InputError as error:
         problems.append(Problem(image, None, str(error).removeprefix(f"{image}: "), fatal=True))
-        return sheet.size, apply_exif
+        return labels.size, apply_exif
     if apply_exif and orientation > 4 and size[0] != size[1]:
-        if sheet.size != size:
+        if labels.size != size:
             size = size[1], size[0]
         else:
             message = "its labels give the size before EXIF rotation, so it is not rotated."
             problems.append(Problem(image, None, message))
             return size, False
-    if sheet.size and sheet.size != size:
+    if labels.size and labels.size != size:
         message = "gives the size of {} as {} x {}, but it is {} x {}. Check with inspect --draw."
         problems.append(
-            Problem(sheet.file.path, None, message.format(image.name, *sheet.size, *size))
+            Problem(labels.file.path, None, message.format(image.name, *labels.size, *size))
         )
     return size, apply_exif
 
 
 def make_samples(
-    sheets: list[ImageLabels],
+    labelled: list[ImageLabels],
     image_of: dict[ImageLabels, Path],
     names: dict[int, str],
     numbers: dict[str, int],
     apply_exif: bool,
     problems: list[Problem],
 ) -> list[Sample]:
-    measured = [_measure(sheet, image_of.get(sheet), apply_exif, problems) for sheet in sheets]
-    scales = [
-        (s.normalised and size) or (1, 1) for s, (size, _) in zip(sheets, measured, strict=True)
-    ]
-    corners, solid = _quadrilaterals(sheets, scales)
-    labels = np.array([numbers[name] for sheet in sheets for name in sheet.names], int)
-    ignore = np.array([flag for sheet in sheets for flag in sheet.ignore], bool)
-    texts = [text for sheet in sheets for text in sheet.texts or [""] * len(sheet.names)]
-    objects = Objects(corners, labels, ignore, texts=np.array(texts, object))
-    samples, start = [], 0
-    for index, (sheet, (size, exif)) in enumerate(zip(sheets, measured, strict=True)):
-        own = solid[start : start + len(sheet.names)]
-        for flat in np.flatnonzero(~own):
-            message = "skipped an object whose points enclose no area."
-            problems.append(Problem(sheet.file.path, sheet.lines[flat], message))
-        rows = start + np.flatnonzero(own)
-        start += len(own)
-        samples.append(
-            Sample(
-                names[index],
-                objects[rows],
-                sheet.file.path,
-                image_of.get(sheet),
-                size,
-                exif,
-                sheet.image.name if sheet.shares_file else "",
-                normalised=sheet.normalised and size is None,
-            )
+    """One sample for each of `labelled`. `names` are by index, and `numbers` by class name."""
+    measured = [_measure(one, image_of.get(one), apply_exif, problems) for one in labelled]
+    sizes = zip(labelled, measured, strict=True)
+    scales = [size if labels.normalised and size else (1, 1) for labels, (size, _) in sizes]
+    corners, solid = quadrilaterals(labelled, scales)
+    classes = np.array([numbers[name] for labels in labelled for name in labels.names], int)
+    objects = Objects(corners, classes)
+    starts = [0, *itertools.accumulate(len(labels.names) for labels in labelled)]
+    _fill_in(objects, labelled, starts)
+    for row in np.flatnonzero(~solid).tolist():
+        owner = bisect.bisect_right(starts, row) - 1
+        path, line = labelled[owner].file.path, labelled[owner].lines[row - starts[owner]]
+        problems.append(Problem(path, line, "skipped an object whose points enclose no area."))
+    objects, starts = objects[solid], np.r_[0, np.cumsum(solid)][starts].tolist()
+    in_pixels = [labels for labels in labelled if labels.outlines and not labels.normalised]
+    if in_pixels and not any(max(map(max, one.outlines)) > _LARGEST_FRACTION for one in in_pixels):
+        message = "the corners look like fractions of the image. This format needs pixels."
+        problems.append(Problem(in_pixels[0].file.path, in_pixels[0].lines[0], message, fatal=True))
+    return [
+        Sample(
+            names[index],
+            objects[starts[index] : starts[index + 1]],
+            labels.file.path,
+            image_of.get(labels),
+            size,
+            exif,
+            labels.image.name if labels.shares_file else "",
+            normalised=labels.normalised and size is None,
         )
-    return samples
+        for index, (labels, (size, exif)) in enumerate(zip(labelled, measured, strict=True))
+    ]

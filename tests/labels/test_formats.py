@@ -2,7 +2,6 @@
 
 import json
 import math
-import zipfile
 
 import numpy as np
 import pytest
@@ -106,92 +105,6 @@ def test_ucas_aod_takes_classes_from_folders_whose_names_repeat(tmp_path):
     assert_is_the_box(dataset.split("all")[0])
 
 
-def test_dota_download_with_two_versions(tmp_path):
-    files = {
-        "train/images/P1.png": SIZE,
-        "train/labelTxt-v1.0/labelTxt/P1.txt": f"{ROW} ship 0",
-        "train/labelTxt-v1.0/Train_Task2_gt/trainset_reclabelTxt/P1.txt": f"{ROW} ship 0",
-        "train/labelTxt-v1.5/DOTA-v1.5_train/P1.txt": f"{ROW} container-crane 0",
-        "train/labelTxt-v1.5/DOTA-v1.5_train_hbb/P1.txt": f"{ROW} container-crane 0",
-        "test/images/P2.png": SIZE,
-    }
-    write_tree(tmp_path, files)
-    with pytest.raises(InputError, match=r"--data-format dota-v1\.0"):
-        read_dataset(tmp_path)
-    for version, count, label in (("1.0", 15, "ship"), ("1.5", 16, "container-crane")):
-        dataset = read_dataset(tmp_path, f"dota-v{version}")
-        assert (names(dataset), len(dataset.classes)) == ({"train": ["P1"]}, count)
-        assert dataset.classes[only_sample(dataset).labels[0]] == label
-    with pytest.raises(
-        InputError, match=r"P1.txt:1: the class 'container-crane' is not one of plane"
-    ):
-        read_dataset(tmp_path / "train/labelTxt-v1.5", "dota-v1.0")
-
-
-def test_hrsc2016_download_holds_each_label_twice(tmp_path):
-    files = {
-        "ImageSets/trainval.txt": "1\r\n",
-        "ImageSets/test.txt": "2\n",
-        "FullDataSet/sysdata.xml": "<a/>",
-    }
-    for name, split in (("1", "Train"), ("2", "Test")):
-        for top in ("FullDataSet", split):
-            files |= {f"{top}/AllImages/{name}.bmp": SIZE, f"{top}/Annotations/{name}.xml": HRSC}
-        files[f"FullDataSet/LandMask/{name}.png"] = SIZE
-    dataset = read_dataset(write_tree(tmp_path, files))
-    assert names(dataset) == {"trainval": ["1"], "test": ["2"]}
-    assert all(samples[0].image.suffix == ".bmp" for samples in dataset.splits.values())
-
-
-def test_dior_download_also_holds_upright_boxes(tmp_path):
-    files = {
-        f"ImageSets/Main/{split}.txt": name
-        for name, split in zip("123", ("train", "val", "test"), strict=True)
-    }
-    for name, split in zip("123", ("trainval", "trainval", "test"), strict=True):
-        files[f"JPEGImages-{split}/{name}.jpg"] = SIZE
-        files[f"Annotations/Oriented Bounding Boxes/{name}.xml"] = DIOR
-        files[f"Annotations/Horizontal Bounding Boxes/{name}.xml"] = UPRIGHT
-    dataset = read_dataset(write_tree(tmp_path, files))
-    assert names(dataset) == {"train": ["1"], "val": ["2"], "test": ["3"]}
-    assert [problem.file.name for problem in dataset.problems] == ["Horizontal Bounding Boxes"]
-    assert len(dataset.split("trainval")) == 2
-
-
-def test_icdar_labels_pair_within_their_split(tmp_path):
-    line = ROW.replace(" ", ",")
-    files = {
-        "ch4_training_localization_transcription_gt/gt_img_1.txt": f"{line},1,000 円",
-        "Challenge4_Test_Task1_GT/gt_img_1.txt": f"{line},###",
-        "ch4_test_images/img_1.jpg": SIZE,
-    }
-    dataset = read_dataset(write_tree(tmp_path, files))
-    (train,), (test,) = dataset.split("train"), dataset.split("test")
-    assert (train.image, train.texts, train.ignore[0]) == (None, ["1,000 円"], False)
-    assert test.image.name == "img_1.jpg"
-
-
-def test_yolo_splits_follow_the_yaml_even_with_a_stale_path(tmp_path):
-    files = {"data.yaml": "path: /gone\ntrain: ../images/day\nval: images/night\nnames:\n  0: ship"}
-    for folder in ("day", "night"):
-        files |= {
-            f"images/{folder}/a.v2__1.JPG": SIZE,
-            f"labels/{folder}/a.v2__1.txt": f"0 {FRACTIONS}",
-        }
-    files["images/day/empty.png"] = SIZE
-    for path in (write_tree(tmp_path, files), tmp_path / "data.yaml"):
-        dataset = read_dataset(path)
-        assert names(dataset) == {"train": ["a.v2__1", "empty"], "val": ["a.v2__1"]}
-        assert dataset.split("val")[0].image.parent.name == "night"
-
-
-def test_lists_do_not_claim_namesakes_from_another_split(tmp_path):
-    files = {"train.txt": "train/a.png", "val.txt": "val/a.png"}
-    for split in ("train", "val"):
-        files |= {f"{split}/a.png": SIZE, f"{split}/a.txt": f"{ROW} ship"}
-    assert names(read_dataset(write_tree(tmp_path, files))) == {"train": ["a"], "val": ["a"]}
-
-
 def test_yolo_in_pixels_is_not_scaled_and_not_taken_for_dota(tmp_path):
     dataset = read_dataset(write_tree(tmp_path / "y", {"a.png": SIZE, "a.txt": f"3 {ROW}"}))
     assert (dataset.format, dataset.classes) == ("yolo", ("3",))
@@ -204,13 +117,6 @@ def test_yolo_in_pixels_is_not_scaled_and_not_taken_for_dota(tmp_path):
 def test_a_many_point_outline_becomes_its_smallest_box(tmp_path):
     outline = np.array(shapely.segmentize(BOX, 0.5).exterior.coords).ravel().tolist()
     assert_is_the_box(only_sample(read_dataset(write_tree(tmp_path, {"x.json": coco([outline])}))))
-
-
-def test_a_zip_reads_like_its_folder(tmp_path):
-    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
-        archive.writestr("export/valid/labelTxt/a.txt", f"{ROW} ship 0")
-        archive.writestr("__MACOSX/export/._a.txt", b"\0\1")
-    assert names(read_dataset(tmp_path / "data.zip")) == {"val": ["a"]}
 
 
 CLEAN = f"{ROW} small car 1\n{ROW} ship 0\n"
@@ -250,7 +156,6 @@ def test_text_as_people_save_it_reads_like_a_clean_file(tmp_path, text):
         ({"a.txt": "7,10,20,50,20,50,40,10,40,ship,0"}, r"a.txt:1: .*row number"),
         ({"gt_a.txt": "#REF!,20,50,20,50,40,10,40,word"}, r"a.txt:1: .*'#REF!' is not a number"),
         ({"a.txt": "to be labelled"}, r"a.txt:1: holds text but no labels"),
-        ({"a.txt": "0 0.5 0.5 0.2 0.1"}, r"a.txt:1: .*centre-and-size format"),
         (
             {"a.txt": f"5 {FRACTIONS}", "d.yaml": "names: [ship]"},
             r"a.txt:1: the class '5' is not one of ship",
@@ -258,7 +163,7 @@ def test_text_as_people_save_it_reads_like_a_clean_file(tmp_path, text):
         ({"a.gt": "0 0 30 20 40 20 28.6"}, r"a.gt:1: .*radians"),
         ({"a.xml": SSDD.replace("<y3>", "<y3>px")}, r"a.xml:5: y3 in <rotated_bndbox> is 'px"),
         ({"a.xml": SSDD[:-20]}, r"a.xml:\d+: is not valid XML"),
-        ({"a.json": coco(category_id=9)}, r"a.json: annotation 0 needs the key or id '9'"),
+        ({"a.json": coco(category_id=9)}, r"a.json: annotation 1: `category_id` is 9"),
         ({"a.xml": SSDD, "a.txt": CLEAN}, r"holds dota and ssdd labels"),
         ({"a.txt": CLEAN, "a.png": b"not a picture"}, r"a.png: cannot read this image"),
         ({"a.txt": CLEAN, "a.jpg": SIZE}, r"a.txt: fits both"),

@@ -1,17 +1,18 @@
-"""What a label format is, and what its reader fills in."""
+"""What a label format is, what its reader fills in, and what its writer is given."""
 
 import dataclasses
 import functools
 import math
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
-import numpy as np
-
-from rotdet import geometry
-from rotdet.data.records import Problem
+from rotdet.data.objects import Objects
+from rotdet.data.records import Problem, Sample
 from rotdet.errors import InputError
+from rotdet.images.rasters import IMAGE_SUFFIXES
 
 MAX_FILE_BYTES = 2 << 30
 
@@ -27,13 +28,15 @@ class LabelError(InputError):
 class LabelFile:
     """A file being read, and the problems found in it.
 
-    A `LabelError` inside `with file.at(line):` is recorded, and reading goes on.
+    A `LabelError` inside `with file.at(line):` is recorded, and reading goes on. Where lines say
+    little, as in JSON, `file.at(None, "annotation 7")` names the place instead.
     """
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path, self._content = path, content
         self.problems: list[Problem] = []
         self.line: int | None = None
+        self._place = ""
 
     @property
     def content(self) -> bytes:
@@ -51,11 +54,12 @@ class LabelFile:
             line = self.content.count(b"\n", 0, error.start) + 1
             raise LabelError("is not UTF-8 text. Save it as UTF-8.", line) from None
 
-    def note(self, message: str, line: int | None = None) -> None:
-        self.problems.append(Problem(self.path, line, message))
+    def note(self, message: str, line: int | None = None, fatal: bool = False) -> None:
+        message = f"{self._place}: {message}" if self._place else message
+        self.problems.append(Problem(self.path, line or self.line, message, fatal))
 
-    def at(self, line: int | None) -> "LabelFile":
-        self.line = line
+    def at(self, line: int | None, place: str = "") -> "LabelFile":
+        self.line, self._place = line, place
         return self
 
     def __enter__(self) -> None:
@@ -65,8 +69,8 @@ class LabelFile:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
         if isinstance(error, LabelError):
-            self.problems.append(Problem(self.path, error.line or self.line, str(error), True))
-        self.line = None
+            self.note(str(error), error.line, fatal=True)
+        self.line, self._place = None, ""
         return isinstance(error, LabelError)
 
     def raise_problems(self) -> None:
@@ -82,35 +86,86 @@ class ImageLabels:
     file: LabelFile
     image: Path  # As the labels name it; its suffix need not be the image's.
     size: tuple[int, int] | None = None
-    normalised: bool = False
+    normalised: bool = False  # Outlines are in fractions of the image's size.
     classes: Sequence[str] = ()  # Those the file declares, used or not.
     outlines: list[Sequence[float]] = dataclasses.field(default_factory=list)
     names: list[str] = dataclasses.field(default_factory=list)
-    ignore: list[bool] = dataclasses.field(default_factory=list)
     lines: list[int | None] = dataclasses.field(default_factory=list)
-    texts: list[str] = dataclasses.field(default_factory=list)
+    # For any other field of `Objects`: the values that were given, by the object's index.
+    fields: dict[str, dict[int, Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def named_after(cls, file: LabelFile) -> "ImageLabels":
-        return cls(file, Path(file.path.name))
+    def named_after(cls, file: LabelFile, prefix: str = "") -> "ImageLabels":
+        """For the image `a.jpg`, a file may be named `a.txt` or `a.jpg.txt`, after any `prefix`."""
+        stem, _, suffix = file.path.name.rpartition(".")
+        if stem.lower().endswith(IMAGE_SUFFIXES):
+            stem = stem.rpartition(".")[0]
+        if stem.lower().startswith(prefix):
+            stem = stem[len(prefix) :]
+        return cls(file, Path(f"{stem}.{suffix}"))
 
     @property
     def shares_file(self) -> bool:
         """Whether its file names the image, as COCO's does, rather than being named after it."""
         return self.image.suffix != self.file.path.suffix
 
-    def add(self, outline: Sequence[float], name: str, ignore: bool = False) -> None:
-        """Adds an object at the file's current line. `outline` is x1, y1, x2, y2 and so on."""
+    @property
+    def ignore(self) -> list[bool]:
+        return [row in self.fields.get("ignore", ()) for row in range(len(self.names))]
+
+    def add(self, outline: Sequence[float], name: str, ignore: bool = False, **fields: Any) -> None:
+        """Adds an object at the file's current line. `outline` is x1, y1, x2, y2 and so on.
+
+        `fields` are its values for other fields of `Objects`; None leaves a field blank. Also,
+        `upright=UNTURNED` is for a box at angle 0 from a tool that can turn boxes.
+        """
         if not name:
             raise LabelError("an object has no class name. Give it one.")
-        if len(outline) % 2 or not outline:
+        if len(outline) % 2 or not len(outline):
             raise LabelError(f"an outline has {len(outline)} numbers; expected x and y pairs.")
-        if not abs(sum(outline)) < 1e12:
+        if not sum(map(abs, outline)) < 1e12:
             raise LabelError("a coordinate is not a finite number of pixels. Correct it.")
+        if ignore:
+            fields["ignore"] = True
+        for field, value in fields.items():
+            if value is not None:
+                self.fields.setdefault(field, {})[len(self.names)] = value
         self.outlines.append(outline)
         self.names.append(name)
-        self.ignore.append(ignore)
         self.lines.append(self.file.line)
+
+
+# Such a box counts as labelled without an angle only if no object in the data set is turned.
+UNTURNED = "unturned"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OutputImage(Sample):
+    """A sample to be written, and its place in the output."""
+
+    folder: str = ""  # Its split's folder, with a final "/", if there are splits.
+    file: str = ""  # Where its image is, from that folder: mostly images/<name>.
+    predicted: bool = False
+
+
+# Text, bytes, a file to copy, or a function that writes to the path that it is given.
+Content = str | bytes | Path | Callable[[Path], object]
+Files = Iterator[tuple[str, Content]]  # With names relative to the output, such as "labels/a.txt".
+
+
+@dataclasses.dataclass(frozen=True)
+class Writer:
+    """`labels` and `results` take `OutputImage`s and class names, and yield `Files`."""
+
+    labels: Callable[..., Files] | None = None  # One split of a data set, without its images.
+    results: Callable[..., Files] | None = None  # Detections, if they are not written as labels.
+    # The files that describe a whole data set, given each split's folder and the classes.
+    index: Callable[[dict[str, str], Sequence[str]], Files] | None = None
+    needs_size: bool = False
+    takes_crs: bool = False  # They also take `crs`, the coordinates to write.
+    keeps: Sequence[str] = ()  # The optional fields of `Objects` that `labels` can hold.
+    # Anything else that `labels` cannot hold of these objects and classes, in sentences.
+    losses: Callable[[Objects, Sequence[str]], Iterable[str]] = lambda objects, classes: ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,21 +173,32 @@ class Format:
     suffix: str
     recognises: Callable[[Sequence[LabelFile]], bool]  # Given some of the files with that suffix.
     read: Callable[[LabelFile], Iterable[ImageLabels]]
+    writer: Writer | None = None
     protocol: str = "area"
     classes: Sequence[str] = ()  # If given, no other class is accepted.
     apply_exif: bool = True
     select: Callable[[list[Path]], list[Path]] = list  # Drops files that are not its labels.
+    # For a format that spreads one image's objects over several files.
+    join: Callable[[list[ImageLabels]], list[ImageLabels]] = list
     is_background: Callable[[Path], bool] = lambda image: False  # For an image with no labels.
+    holds_results: bool = False  # It is a detector's output, and gives way to any real labels.
 
 
-def containing(marker: bytes) -> Callable[[Sequence[LabelFile]], bool]:
-    return lambda files: any(marker in file.content.lower() for file in files)
+def containing(*markers: bytes) -> Callable[[Sequence[LabelFile]], bool]:
+    """Recognises a file by holding all these markers, which are in lower case."""
+    return lambda files: any(all(map(file.content.lower().__contains__, markers)) for file in files)
 
 
 def box_outline(cx: float, cy: float, w: float, h: float, theta: float) -> list[float]:
+    """A box's corners, clockwise from the one that is at the top left when `theta` is 0."""
     if w < 0 or h < 0:
         raise LabelError(f"a box is {w:g} by {h:g}; its sides cannot be negative.")
-    return geometry.to_corners([cx, cy, w, h, theta]).ravel().tolist()
+    if not math.isfinite(theta):
+        raise LabelError("an angle is not a finite number. Correct it.")
+    # For one box, this is twenty times as fast as `geometry.to_corners`.
+    centre, turn = complex(cx, cy), complex(math.cos(theta), math.sin(theta)) / 2
+    corners = (centre + turn * complex(x, y) for x, y in ((-w, -h), (w, -h), (w, h), (-w, h)))
+    return [value for corner in corners for value in (corner.real, corner.imag)]
 
 
 def upright_outline(left: float, top: float, right: float, bottom: float) -> list[float]:
@@ -145,9 +211,22 @@ def radians(angle: float) -> float:
     return angle
 
 
-def coordinates(corners: np.ndarray, digits: int = 6) -> Iterator[list[str]]:
-    """Each quadrilateral's eight numbers as text, with no exponent and no trailing zeros."""
-    for row in corners.reshape(-1, 8).round(digits):
-        yield [
-            str(int(x)) if x.is_integer() else f"{x:.{digits}f}".rstrip("0") for x in row.tolist()
-        ]
+def image_path(text: str) -> Path:
+    """An image's path as any system writes it."""
+    path = Path(text.strip().replace("\\", "/"))
+    if not path.name or "\0" in text or len(text) > 4096:
+        raise LabelError(f"{text[:40]!r} is not the name of an image file. Correct it.")
+    # Without a suffix, the end of a name such as `a.v2` would be taken for one.
+    return path if path.suffix.lower() in IMAGE_SUFFIXES else path.with_name(f"{path.name}.png")
+
+
+def with_submission(files: dict[str, str]) -> Files:
+    """The files, and the flat zip of them that a challenge's server takes."""
+
+    def pack(path: Path) -> None:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, text in files.items():
+                archive.writestr(name, text)
+
+    yield from files.items()
+    yield "submission.zip", pack

@@ -1,14 +1,29 @@
-"""DOTA: one text file per image, with rows of `x1 y1 ... x4 y4 class difficult`."""
+"""DOTA: rows of `x1 y1 ... x4 y4 class difficult` per image, and results in a file per class."""
 
-import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
+import numpy as np
+
+from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
-from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
+from rotdet.files import escape_name
+from rotdet.labels.formats.base import (
+    Files,
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    OutputImage,
+    Writer,
+    image_path,
+    with_submission,
+)
+from rotdet.labels.formats.class_names import RESULT_PREFIX, result_stems, row_names
 from rotdet.labels.formats.rows import (
     first_rows,
     flag,
@@ -17,8 +32,16 @@ from rotdet.labels.formats.rows import (
     refuse_leading_column,
     rows,
 )
+from rotdet.labels.formats.shapes import coordinates
 
 _LAYOUT = "x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]"
+_RESULT_LAYOUT = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+# A file just as DOTA's own are written, in which no row needs a second look.
+_TIDY = re.compile(
+    r"((?:(?:imagesource|gsd):[^\r\n]*+\r?\n)*+)"
+    r"(?:(?:-?[0-9]{1,9}+(?:\.[0-9]*+)?+ ){8}[A-Za-z][\w-]*+ [012]\r?(?:\n|\Z))++"
+)
+_DOUBTFUL_SCORE = 0.05
 _V1_0 = (
     *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle"),
     *("large-vehicle", "ship", "tennis-court", "basketball-court", "storage-tank"),
@@ -31,6 +54,10 @@ _CLASSES = {
 }
 
 
+def _is_results(file: LabelFile) -> bool:
+    return file.path.name.lower().startswith(RESULT_PREFIX.lower())
+
+
 def _recognises(files: Sequence[LabelFile]) -> bool:
     return any(len(row) > 8 and all(map(is_number, row[:8])) for row in first_rows(files))
 
@@ -39,35 +66,56 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
 def _class_and_flag(words: tuple[str, ...]) -> tuple[str, bool]:
     if not words:
         raise LabelError(f"expected `{_LAYOUT}`, but the class is missing.")
+    if "###" in words:
+        raise LabelError("has ### for a class, as text labels do. Use --data-format icdar.")
     difficult = flag(words[-1]) if len(words) > 1 else None
     name = words if difficult is None else words[:-1]
-    extra_number = len(name) > 1 and (
-        any(is_number(word) and not word.isdigit() for word in name)
-        or (is_number(name[0]) and is_number(name[1]))
-        or (difficult is None and any(word in ("0", "1") for word in name[1:]))
-    )
+    # Numbers occur in names, as in "Boeing 737", but these are more likely a column of their own.
+    if len(name) == 1:
+        extra_number = is_number(name[0]) and not float(name[0]).is_integer()
+    else:
+        extra_number = (
+            any(word == "0" or (is_number(word) and not word.isdigit()) for word in name)
+            or name[0] == "1"
+            or (is_number(name[0]) and is_number(name[1]))
+            or (difficult is None and "1" in name)
+        )
     if extra_number:
         raise LabelError(f"expected `{_LAYOUT}`, but it ends in {' '.join(words)[:60]!r}.")
-    return " ".join(name), bool(difficult)
+    return unquote(" ".join(name)), bool(difficult)
+
+
+def _read_tidy(labels: ImageLabels, heading: str) -> None:
+    """Reads all rows at once, several times as fast as one by one."""
+    fields = labels.file.text[len(heading) :].split()
+    labels.names, flags = fields[8::10], fields[9::10]
+    del fields[9::10], fields[8::9]
+    labels.outlines = list(zip(*[map(float, fields)] * 8, strict=True))
+    first = heading.count("\n") + 1
+    labels.lines = list(range(first, first + len(flags)))
+    labels.fields["ignore"] = {row: True for row, value in enumerate(flags) if value != "0"}
 
 
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
-    sheet = ImageLabels.named_after(file)
-    for number, fields, line in rows(file):
+    labels = ImageLabels.named_after(file)
+    if tidy := _TIDY.fullmatch(file.text):
+        _read_tidy(labels, tidy[1])
+    for number, fields, line in () if tidy else rows(file):
         with file.at(number):
             outline = numbers(fields, 8, _LAYOUT, line)
             refuse_leading_column(fields)
             if outline[2] < 2 and max(outline[1:]) < 2 and is_number(fields[-1]):
                 raise LabelError("the corners look like fractions of the image, as in YOLO.")
-            sheet.add(outline, *_class_and_flag(tuple(fields[8:])))
-    yield sheet
+            labels.add(outline, *_class_and_flag(tuple(fields[8:])))
+    yield labels
 
 
 def _of_version(version: str, paths: list[Path]) -> list[Path]:
-    """The download has a folder of labels for each version, such as labelTxt-v1.5."""
+    """A download has a folder of labels for each version, such as labelTxt-v1.5 or version1.5."""
 
     def marked(path: Path, which: str) -> bool:
-        return any(f"v{which}" in part.lower() for part in path.parts[-3:-1])
+        folders = "/".join(path.parts[-3:-1]).lower()
+        return re.search(rf"v(ersion)?[ _-]?{re.escape(which)}", folders) is not None
 
     others = _CLASSES.keys() - {version}
     own = [path for path in paths if marked(path, version)]
@@ -76,26 +124,99 @@ def _of_version(version: str, paths: list[Path]) -> list[Path]:
     return exclusive or own or plain or paths
 
 
-@functools.lru_cache(maxsize=4096)
-def written_name(name: str) -> str:
-    """A class's name with hyphens for what would not read back. Inner spaces do."""
-    words = tuple(name.split())
-    with contextlib.suppress(LabelError):
-        if not re.search('[,;|"]', name) and _class_and_flag((*words, "0"))[0] == name:
-            return name
-    return re.sub(r'[\s,;|"]+', "-", name)
+def result_rows(file: LabelFile) -> Iterator[tuple[int, str, list[float]]]:
+    """The line, the image and `score x1 y1 ... x4 y4` of each row of a `Task1_<class>.txt`."""
+    for number, fields, line in rows(file, comments=False):
+        file.line, image = number, fields[0]
+        if len(fields) != 10:
+            # The image's name may hold spaces or commas: it is all that precedes nine numbers.
+            named = re.fullmatch(r"\s*+(.{1,999}?)(?:[\s,;]++[-+.\w]++){9}[\s,;]*", line)
+            if named is None or re.search(r"\d,\d+[\s;]+-?\d+,\d|\d[\xa0\u202f]\d", line):
+                numbers(fields[1:], 9, _RESULT_LAYOUT, line)
+                raise LabelError(f"expected `{_RESULT_LAYOUT}`.")
+            image = named[1].strip('"')
+        yield number, image, numbers(fields[-9:], 9, _RESULT_LAYOUT)
+
+
+def _read_results(file: LabelFile) -> Iterator[ImageLabels]:
+    name = unquote(file.path.stem[len(RESULT_PREFIX) :])
+    images: dict[str, ImageLabels] = {}
+    doubtful = 0
+    for _, image, (score, *outline) in result_rows(file):
+        if image not in images:
+            images[image] = ImageLabels(file, image_path(image))
+        images[image].add(outline, name, scores=score)
+        doubtful += score < _DOUBTFUL_SCORE
+    file.line = None
+    if doubtful:
+        file.note(
+            f"{doubtful} detections score under {_DOUBTFUL_SCORE}, as AP needs, and count as "
+            "labels. To leave them out, predict with --min-score."
+        )
+    yield from images.values()
+
+
+def _join_classes(parts: list[ImageLabels]) -> list[ImageLabels]:
+    """Gathers each image's objects from the files of one folder."""
+    images: dict[tuple[Path, Path], ImageLabels] = {}
+    for part in parts:
+        whole = images.setdefault((part.file.path.parent, part.image), part)
+        if whole is not part:
+            for row, (outline, name) in enumerate(zip(part.outlines, part.names, strict=True)):
+                whole.add(outline, name, scores=part.fields["scores"][row])
+    return list(images.values())
+
+
+def _rows_text(objects: Objects, names: Sequence[str]) -> str:
+    columns = coordinates(objects.corners), objects.labels.tolist(), objects.ignore.tolist()
+    return "".join(
+        [
+            f"{xy} {names[label]} {1 if hard else 0}\n"
+            for xy, label, hard in zip(*columns, strict=True)
+        ]
+    )
 
 
 def label_text(sample: Sample, classes: Sequence[str]) -> str:
-    classes = [written_name(name) for name in classes]
-    objects = zip(coordinates(sample.corners), sample.labels, sample.ignore, strict=True)
-    return "".join(f"{' '.join(xy)} {classes[label]} {int(hard)}\n" for xy, label, hard in objects)
+    return _rows_text(sample.objects, row_names(classes))
 
 
-FORMAT = Format(".txt", _recognises, _read, protocol="dota")
+def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    names = row_names(classes)
+    for image in images:
+        yield f"labelTxt/{escape_name(image.name)}.txt", _rows_text(image.objects, names)
+
+
+def _write_results(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    lines: list[list[str]] = [[] for _ in classes]
+    for image in images:
+        name, found = " ".join(image.name.splitlines()), image.objects
+        columns = found.labels.tolist(), found.scores.tolist(), coordinates(found.corners, 3)
+        for label, score, xy in zip(*columns, strict=True):
+            lines[label].append(f"{name} {score:.12g} {xy}\n")
+    files = zip(result_stems(classes), lines, strict=True)
+    return with_submission({f"{stem}.txt": "".join(own) for stem, own in files})
+
+
+def _losses(objects: Objects, classes: Sequence[str]) -> Iterator[str]:
+    used = set(np.unique(objects.labels).tolist())
+    if unused := [name for label, name in enumerate(classes) if label not in used]:
+        yield f"Classes with no object were left out: {', '.join(unused)}."
+
+
+_WRITER = Writer(_write, _write_results, keeps=("ignore",), losses=_losses)
+FORMAT = Format(".txt", _recognises, _read, _WRITER, protocol="dota")
 VERSIONS = {
     f"dota-v{version}": dataclasses.replace(
-        FORMAT, classes=classes, select=functools.partial(_of_version, version)
+        FORMAT, writer=None, classes=classes, select=functools.partial(_of_version, version)
     )
     for version, classes in _CLASSES.items()
 }
+RESULTS = Format(
+    ".txt",
+    lambda files: bool(files) and all(map(_is_results, files)),
+    _read_results,
+    protocol="dota",
+    join=_join_classes,
+    holds_results=True,
+)

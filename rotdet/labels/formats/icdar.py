@@ -1,43 +1,185 @@
-"""ICDAR 2015: `gt_<image>.txt`, with rows of `x1,y1,...,x4,y4,text`."""
+"""ICDAR and its relatives: `gt_<image>.txt`, with rows of `x1,y1,...,xn,yn,text`."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
-from rotdet.data.records import Sample
-from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
-from rotdet.labels.formats.rows import first_rows, numbers, refuse_leading_column, rows
+import numpy as np
+
+from rotdet import geometry
+from rotdet.data.objects import Objects
+from rotdet.files import escape_name
+from rotdet.labels.formats.base import (
+    Files,
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    OutputImage,
+    Writer,
+    with_submission,
+)
+from rotdet.labels.formats.rows import is_number, numbers, refuse_leading_column, rows
+from rotdet.labels.formats.shapes import coordinates
 
 _DONT_CARE = "###"
 _LAYOUT = "x1,y1,x2,y2,x3,y3,x4,y4,text"
+_QUOTE_IT = "If that is the transcription, put it in double quotes."
 _CORNERS = re.compile(r'[\s,;|]*+(?:"?[-+.\w]++"?\s*+[,;|]?\s*+){8}')
+_FURTHER_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*)(?:\.\d*)?)(?:\s*[,;|\t]\s*|\Z)")
+_FURTHER_SPACED = re.compile(r"(-?(?:0|[1-9]\d*)(?:\.\d*)?)(?:\s+|\Z)")
+_AMOUNT = re.compile(r"(\d{1,3}(,\d{3})+|\d+,\d\d?)([^\d,][^,]*)?")  # Such as 1,000 or 2,50 €.
+_FLAG_FIRST = re.compile(r'"?([01])"?\s*[,;|\t]\s*(?!-?[\d.]+[,;|\t])(.+)')  # As in RCTW-17.
+_FLAG_LAST = re.compile(r"([^\d\"].*[,;|\t]\s*)?[01]")
+_SCRIPT = re.compile(  # MLT's column before the transcription.
+    r'"?(?:Arabic|Latin|Chinese|Japanese|Korean|Bangla|Hindi|Symbols|Mixed|None)"?\s*[,;|\t]\s*',
+    re.I,
+)
+_TEXT_ROW = re.compile(rb'^[^\n#]*\d[^\n#]*[,;|\s]"?#{3,}"?[ \t\r,;]*$', re.MULTILINE)
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
-    if any(file.path.name.lower().startswith("gt_") for file in files):
-        return True
-    return any(row[8:] == [_DONT_CARE] for row in first_rows(files))
+    return any(
+        file.path.name.lower().startswith("gt_")
+        or file.path.parent.name.lower().endswith("_gts")  # DBNet's layout.
+        or any(
+            _TEXT_ROW.match(line[:1000]) and len(re.findall(rb"\d+", line)) > 7
+            for line in (file.content[: 1 << 16].splitlines() if b"###" in file.content else ())
+        )
+        for file in files
+    )
+
+
+def _longer_outline(corners: list[float], rest: str, spaced: bool) -> tuple[list[float], str]:
+    """The whole outline and the transcription, given the first four corners and what follows."""
+    ends, further = [0], []
+    while found := (_FURTHER_SPACED if spaced else _FURTHER_NUMBER).match(rest, ends[-1]):
+        further.append(float(found[1]))
+        ends.append(found.end())
+    if len(further) < 2:
+        return corners, rest
+    xs, ys = corners[::2], corners[1::2]
+    reach = 2 * max(max(xs) - min(xs), max(ys) - min(ys))
+    near = abs(further[0] - xs[3]) <= reach and abs(further[1] - ys[3]) <= reach
+    count, text_follows = len(further), ends[-1] < len(rest)
+    if _AMOUNT.fullmatch(rest) or (spaced and count < 4 and not near):
+        if not near or count % 2 or text_follows:
+            return corners, rest
+    elif count == 24 and not text_follows and min(corners[4:6]) < min(corners[:2]) / 2:
+        raise LabelError("seems to hold a box and offsets from it, as CTW1500's do. Add them up.")
+    elif (near or count >= 4) and not (count % 2 and text_follows):
+        count -= count % 2  # An odd number at the end is the transcription.
+        return corners + further[:count], rest[ends[count] :]
+    raise LabelError(
+        f"has {rest[:40]!r} after four corners, which may be more of them. {_QUOTE_IT}"
+    )
+
+
+def _unquoted(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
+    return text[1:-1].replace('""', '"') if is_quoted else text
+
+
+def _has_flags(rests: list[str]) -> bool:
+    """Whether a column of difficult flags comes before the transcriptions."""
+    if len(rests) > 1 and all(map(_FLAG_LAST.fullmatch, rests)):
+        raise LabelError(
+            f"every row ends in 0 or 1, which may be a flag. Write {_DONT_CARE} as the "
+            f"transcription of objects to ignore. {_QUOTE_IT}"
+        )
+    flagged = [found for rest in rests if (found := _FLAG_FIRST.fullmatch(rest))]
+    if len(flagged) < len(rests) or all(map(_AMOUNT.fullmatch, rests)):
+        return False
+    if len(rests) == 1 and flagged[0][1] == "1" and flagged[0][2][0] not in '"#':
+        raise LabelError(f"has {rests[0][:40]!r} after the corners: 1 may be a flag. {_QUOTE_IT}")
+    return True
+
+
+def _split_rows(file: LabelFile) -> Iterator[tuple[int, list[float], str, bool]]:
+    """Each row's line, four corners and remaining text, and whether only spaces part its fields."""
+    for number, fields, line in rows(file):
+        with file.at(number):
+            outline = numbers(fields, 8, _LAYOUT, line)
+            if (corners := _CORNERS.match(line)) is None:
+                raise LabelError(f"expected `{_LAYOUT}`, but a field is empty.")
+            if len(fields) < 10 or not is_number(fields[9]) or len(fields) == 10:
+                refuse_leading_column(fields)
+            rest = line[corners.end() :].strip().rstrip(",;|\t") or line[corners.end() :][:1]
+            yield number, outline, rest, not re.search(r"[,;|\t]", corners[0])
 
 
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
-    sheet = ImageLabels(file, Path(re.sub(r"(?i)^gt_", "", file.path.name)))
-    for number, fields, line in rows(file):
+    labels = ImageLabels.named_after(file, "gt_")
+    found = list(_split_rows(file))
+    has_flags = bool(found) and _has_flags([rest for _, _, rest, _ in found])
+    for number, outline, text, spaced in found:
         with file.at(number):
-            corners = _CORNERS.match(line)
-            outline = numbers(fields, 8, _LAYOUT, corners[0] if corners else line)
-            if corners is None:
-                raise LabelError(f"expected `{_LAYOUT}`, but a field is empty.")
-            refuse_leading_column(fields)
-            text = line[corners.end() :].strip()
-            sheet.add(outline, "text", fields[8:] == [_DONT_CARE])
-            sheet.texts.append(text)
-    yield sheet
+            difficult = False
+            if has_flags and (flagged := _FLAG_FIRST.fullmatch(text)):
+                difficult, text = flagged[1] == "1", flagged[2]
+            else:
+                outline, text = _longer_outline(outline, text, spaced)
+            text = _unquoted(text[script.end() :] if (script := _SCRIPT.match(text)) else text)
+            ignore = difficult or re.search(r'(^|[,;|\t ])"?#{3,}"?$', text) is not None
+            labels.add(outline, "text", ignore, texts=text)
+    yield labels
 
 
-def label_text(sample: Sample, classes: Sequence[str]) -> str:
-    texts = sample.texts or [" ".join(classes[label].split()) for label in sample.labels]
-    objects = zip(coordinates(sample.corners, 0), texts, sample.ignore, strict=True)
-    return "".join(f"{','.join(xy)},{_DONT_CARE if hard else text}\n" for xy, text, hard in objects)
+def _read_results(file: LabelFile) -> Iterator[ImageLabels]:
+    labels = ImageLabels.named_after(file, "res_")
+    labels.image = Path(unquote(labels.image.name).replace("/", "_"))
+    for number, outline, rest, _ in _split_rows(file):
+        with file.at(number):
+            scored = is_number(rest) and 0 <= float(rest) <= 1
+            if rest and not scored:
+                raise LabelError("expected `x1,y1,x2,y2,x3,y3,x4,y4`, and at most a score.")
+            labels.add(outline, "text", scores=float(rest) if scored else None)
+    yield labels
 
 
-FORMAT = Format(".txt", _recognises, _read, protocol="icdar")
+def _transcription(text: str) -> str:
+    """Text that could pass for further columns is put in quotes, which ICDAR's script removes."""
+    text = " ".join(text.splitlines())
+    is_plain = not re.search(r'[,;|\t]|^"|^[01]$', text)
+    return text if is_plain else '"{}"'.format(text.replace('"', '""'))
+
+
+def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    for image in images:
+        objects = image.objects
+        texts = objects.texts if any(objects.texts) else [classes[i] for i in objects.labels]
+        columns = coordinates(objects.corners, 0, ","), texts, objects.ignore
+        lines = (
+            f"{xy},{_DONT_CARE if hard else _transcription(text)}\n"
+            for xy, text, hard in zip(*columns, strict=True)
+        )
+        yield f"labels/gt_{escape_name(image.name)}.txt", "".join(lines)
+
+
+def _write_results(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    files = {}
+    for image in images:
+        # The server refuses a file with any outline that is not clockwise, in whole pixels.
+        corners = geometry.order_corners(image.objects.corners.round())
+        lines = coordinates(corners[geometry.signed_area(corners) > 0], 0, ",")
+        files[f"res_{escape_name(image.name)}.txt"] = "".join(f"{line}\n" for line in lines)
+    return with_submission(files)
+
+
+def _losses(objects: Objects, classes: Sequence[str]) -> Iterator[str]:
+    if rounded := (np.abs(objects.corners - objects.corners.round()) > 1e-6).any(axis=(1, 2)).sum():
+        yield f"ICDAR has whole pixels: {rounded} outlines were rounded."
+    if tuple(classes) != ("text",):
+        yield "ICDAR has no classes: their names became the text, which reads back as one class."
+
+
+_WRITER = Writer(_write, _write_results, keeps=("ignore", "texts"), losses=_losses)
+FORMAT = Format(".txt", _recognises, _read, _WRITER, protocol="icdar")
+RESULTS = Format(
+    ".txt",
+    lambda files: bool(files) and all(f.path.name.lower().startswith("res_") for f in files),
+    _read_results,
+    protocol="icdar",
+    holds_results=True,
+)

@@ -1,30 +1,49 @@
-"""XML label files, and the Pascal VOC layout that several formats share."""
+"""XML label files, and their fields."""
 
-from collections.abc import Callable, Iterator
+from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile, upright_outline
-from rotdet.labels.formats.rows import flag, is_number
+from rotdet.labels.formats.base import LabelError, LabelFile
+from rotdet.labels.formats.rows import is_number
+
+_DEEPEST = 50
+_LINE = "@line"
 
 
 def parse(file: LabelFile, root_tag: str) -> Element:
-    """The file's tree, with tags in lower case and each element's line under "@line"."""
-    parser, builder = expat.ParserCreate(), TreeBuilder()
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        lowered = {key.lower(): value for key, value in attributes.items()}
-        builder.start(tag.lower(), {**lowered, "@line": str(parser.CurrentLineNumber + skipped)})
-
-    parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
-    parser.CharacterDataHandler = builder.data
+    """The file's tree, with tags in lower case. `line_of` gives each element's line."""
+    parser, builder, depth = expat.ParserCreate(), TreeBuilder(), 0
     content = file.content.lstrip()
     skipped = file.content.count(b"\n", 0, len(file.content) - len(content))
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        if (depth := depth + 1) > _DEEPEST:
+            raise LabelError("is nested too deeply to be a label file.")
+        lowered = {key.lower(): value for key, value in attributes.items()}
+        builder.start(tag.lower(), {**lowered, _LINE: str(parser.CurrentLineNumber + skipped)})
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag.lower())
+
+    def refuse_entity(*declaration: object) -> None:
+        # A few of them can expand to gigabytes, and no labelling tool writes any.
+        raise LabelError("declares XML entities. Write their text in place, without a DOCTYPE.")
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
     try:
         parser.Parse(content, True)
-    except (expat.ExpatError, ValueError, LookupError) as error:
-        raise LabelError(f"is not valid XML ({error}).", parser.ErrorLineNumber + skipped) from None
+    except LabelError:
+        raise
+    except expat.ExpatError as error:
+        message = f"is not valid XML ({expat.ErrorString(error.code)}). Save it again, as UTF-8."
+        raise LabelError(message, error.lineno + skipped) from None
+    except (ValueError, LookupError):
+        raise LabelError('declares another encoding. Save it with encoding="UTF-8".', 1) from None
     root = builder.close()
     if root.tag != root_tag:
         raise LabelError(f"begins with <{root.tag}>; expected <{root_tag}>.", line_of(root))
@@ -32,12 +51,22 @@ def parse(file: LabelFile, root_tag: str) -> Element:
 
 
 def line_of(element: Element) -> int:
-    return int(element.attrib["@line"])
+    return int(element.attrib[_LINE])
 
 
 def text_of(element: Element, name: str) -> str:
     """A child's text or an attribute's value; empty if there is neither."""
     return (element.findtext(name) or element.get(name) or "").strip()
+
+
+def fields_of(element: Element) -> dict[str, Any]:
+    """An element's attributes and children by name. A name that repeats holds a list."""
+    found: dict[str, list[Any]] = {k: [v] for k, v in element.attrib.items() if k != _LINE}
+    for child in element:
+        is_leaf = not len(child) and (child.text or len(child.attrib) == 1)
+        value = (child.text or "").strip() if is_leaf else fields_of(child)
+        found.setdefault(child.tag, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
 
 
 def numbers_of(element: Element, *names: str) -> list[float]:
@@ -55,32 +84,3 @@ def size_of(element: Element | None, width: str, height: str) -> tuple[int, int]
     if not texts or not all(is_number(text) and 0 < float(text) < 1e9 for text in texts):
         return None
     return round(float(texts[0])), round(float(texts[1]))
-
-
-def is_difficult(element: Element) -> bool:
-    text = text_of(element, "difficult") or "0"
-    if (difficult := flag(text)) is None:
-        raise LabelError(f"difficult is {text[:40]!r}; expected 0 or 1.")
-    return difficult
-
-
-def read_voc(
-    file: LabelFile, tag: str, outline: Callable[[Element], list[float]]
-) -> Iterator[ImageLabels]:
-    """Objects whose `tag` child gives their `outline`; those without one may be upright boxes."""
-    root = parse(file, "annotation")
-    sheet = ImageLabels.named_after(file)
-    sheet.size = size_of(root.find("size"), "width", "height")
-    for item in root.iter("object"):
-        with file.at(line_of(item)):
-            rotated, upright = item.find(tag), item.find("bndbox")
-            if rotated is not None:
-                points = outline(rotated)
-            elif upright is None or any(
-                child.tag.endswith("bndbox") and child is not upright for child in item
-            ):
-                raise LabelError(f"an object has no <{tag}>. Keep one label format in a data set.")
-            else:
-                points = upright_outline(*numbers_of(upright, "xmin", "ymin", "xmax", "ymax"))
-            sheet.add(points, text_of(item, "name"), is_difficult(item))
-    yield sheet

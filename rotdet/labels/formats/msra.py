@@ -16,17 +16,17 @@ _LAYOUT = "index difficult x y w h theta"
 
 
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
-    sheet = ImageLabels.named_after(file)
+    labels = ImageLabels.named_after(file)
     for number, fields, line in rows(file):
         with file.at(number):
             _, difficult, x, y, w, h, theta = numbers(fields, 7, _LAYOUT, line)
             if len(fields) > 7:
                 raise LabelError(f"expected `{_LAYOUT}`, but found {len(fields)} fields.")
             # (x, y) is the top left before the box is turned about its centre.
-            sheet.add(
+            labels.add(
                 box_outline(x + w / 2, y + h / 2, w, h, radians(theta)), "text", difficult != 0
             )
-    yield sheet
+    yield labels
 
 
 # Two test images carry an EXIF rotation, yet all labels are on the stored pixels.

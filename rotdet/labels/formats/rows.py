@@ -1,5 +1,6 @@
 """Lines of numbers in text files, as people save them."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,9 @@ from rotdet.labels.formats.base import LabelError, LabelFile
 _SEPARATORS = str.maketrans(',;|"\xa0', "     ")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r'"?-?\d+,\d+"?')
+_GROUPED = re.compile(r"""\s*"?-?\d{1,3}([ \xa0\u202f\u2009'\u2019]\d{3})+([.,]\d+)?"?\s*""")
 _SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
+_OTHER_SEPARATOR = re.compile(r"[,;|\t]")
 _LONGEST_LINE = 100_000
 _METADATA = ("imagesource", "gsd", "acquisition")
 _COORDINATE_NAME = re.compile(r"[xy]_?[0-4]")
@@ -17,6 +20,10 @@ _FLAGS = {"false": False, "no": False, "true": True, "yes": True}
 
 def is_number(field: str) -> bool:
     return _NUMBER.fullmatch(field) is not None
+
+
+def _has_four_numbers(fields: list[str]) -> bool:
+    return len(list(itertools.islice(filter(_NUMBER.fullmatch, fields), 4))) == 4
 
 
 def _check_header(fields: list[str], line: int) -> None:
@@ -28,8 +35,11 @@ def _check_header(fields: list[str], line: int) -> None:
         )
 
 
-def rows(file: LabelFile) -> Iterator[tuple[int, list[str], str]]:
-    """The number, fields and text of each line, without blanks, comments and heading lines."""
+def rows(file: LabelFile, comments: bool = True) -> Iterator[tuple[int, list[str], str]]:
+    """The number, fields and text of each line, without blanks, comments and heading lines.
+
+    With `comments` off, a line that begins with # is a row if it holds numbers.
+    """
     if "\0" in file.text:
         raise LabelError("is not UTF-8 text. Save it as UTF-8.")
     text = file.text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
@@ -41,9 +51,12 @@ def rows(file: LabelFile) -> Iterator[tuple[int, list[str], str]]:
                 f"has a line of over {_LONGEST_LINE:,} characters; expected one object.", number
             )
         fields = spaced.split()
-        if not fields or (fields[0][0] == "#" and not _SPREADSHEET_ERROR.match(fields[0])):
+        if not fields:
             continue
-        if not started and sum(map(is_number, fields)) < 4:
+        if fields[0][0] == "#" and not _SPREADSHEET_ERROR.match(fields[0]):
+            if comments or sum(map(is_number, fields)) < 8:
+                continue
+        elif not started and not _has_four_numbers(fields):
             if fields[0].lower().startswith(_METADATA):
                 continue
             if not is_number(fields[0]) or all(map(str.isalpha, fields[1:] or "0")):
@@ -64,18 +77,30 @@ def first_rows(files: Sequence[LabelFile]) -> list[list[str]]:
     for file in files:
         trial = LabelFile(file.path, file.content[:4096].rpartition(b"\n")[0] or file.content)
         with trial.at(None):
-            found += [fields for _, fields, _ in rows(trial)][:5]
+            found += [fields for _, fields, _ in itertools.islice(rows(trial), 5)]
     return found
+
+
+def _refuse_split_numbers(line: str, count: int) -> None:
+    """A decimal comma or a space between thousands would make two fields of one number."""
+    if "," in line:
+        cells = re.split(r"[\s;|]+", line.strip())
+        spaced = len(cells) >= count and cells[0].count(",") < 3
+        if (spaced and any(map(_DECIMAL_COMMA.fullmatch, cells[:count]))) or (
+            line.count('"') > 2 and re.search(r'"-?\d+,[\d.]+"', line)
+        ):
+            raise LabelError("has commas inside numbers. Write 1234.5, not 1234,5 or 1,234.5.")
+    for separator in ",;|\t" if line.isascii() else ",;|\t ":
+        if line.count(separator) >= count - 1 and any(
+            map(_GROUPED.fullmatch, line.split(separator)[:count])
+        ):
+            raise LabelError("has spaces or marks inside numbers. Write 1234, not 1 234.")
 
 
 def numbers(fields: Sequence[str], count: int, layout: str, line: str = "") -> list[float]:
     """The first `count` fields of a row whose expected `layout` is shown on failure."""
-    if "," in line:
-        cells = re.split(r"[\s;|]+", line.strip())
-        if len(cells) >= count and any(map(_DECIMAL_COMMA.fullmatch, cells[:count])):
-            raise LabelError("has commas inside numbers. Write 1234.5, not 1234,5 or 1,234.5.")
-        if re.search(r'"-?\d+,[\d.]+"', line) and line.count('"') > 2:
-            raise LabelError("has commas inside numbers. Write 1234.5, not 1234,5 or 1,234.5.")
+    if not line.isascii() or _OTHER_SEPARATOR.search(line):
+        _refuse_split_numbers(line, count)
     try:
         values = list(map(float, fields[:count]))
     except ValueError:

@@ -23,15 +23,15 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
 
 
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
-    sheet = ImageLabels.named_after(file)
+    labels = ImageLabels.named_after(file)
     folders = [part.lower() for part in reversed(file.path.resolve().parent.parts)]
     name = next((folder for folder in folders[:3] if folder in ("car", "plane")), folders[0])
     for number, fields, line in rows(file):
         with file.at(number):
             if len(fields) != 13:
                 raise LabelError(f"expected `{_LAYOUT}`, but found {len(fields)} fields.")
-            sheet.add(numbers(fields, 8, _LAYOUT, line), name)
-    yield sheet
+            labels.add(numbers(fields, 8, _LAYOUT, line), name)
+    yield labels
 
 
 def _is_background(image: Path) -> bool:

@@ -1,19 +1,33 @@
-"""YOLO-OBB: rows of `class x1 y1 ... x4 y4` in fractions of the image, and a YAML file."""
+"""YOLO: rows of `class x1 y1 ... xn yn` or `class cx cy w h`, in fractions of the image."""
 
 import dataclasses
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rotdet.data.records import Sample
 from rotdet.errors import InputError
-from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, coordinates
+from rotdet.files import escape_name
+from rotdet.labels.formats.base import (
+    Files,
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    OutputImage,
+    Writer,
+    box_outline,
+)
+from rotdet.labels.formats.class_names import line_names
 from rotdet.labels.formats.rows import first_rows, is_number, numbers, rows, skew
+from rotdet.labels.formats.shapes import coordinates
 
 _LAYOUT = "class x1 y1 x2 y2 x3 y3 x4 y4"
 _LARGEST_FRACTION = 2  # Corners may leave the image, but beyond this they are pixels.
+# Ultralytics takes no scores in labels, so detections are written again, without, in this folder.
+_DATA_SET = "dataset"
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
@@ -30,28 +44,89 @@ def _recognises(files: Sequence[LabelFile]) -> bool:
     return sum(map(is_yolo, found)) > len(found) / 2
 
 
+def _refuse_other_layouts(fields: list[str], values: list[float]) -> None:
+    """Rows that would pass for an outline, but hold something else. `values` follow the class."""
+    count = len(values)
+    visibilities = set(values[6::3])
+    if count == 5:
+        meaning = "`cx cy w h` and an angle in an unknown unit, or a score"
+    elif count % 3 == 1 and visibilities <= {0, 1, 2} and (2 in visibilities or count > 10):
+        meaning = "a box and keypoints, as for pose"
+    elif count == 9 and fields[1].isdigit() and 8 * skew(fields[2:]) < skew(fields[1:]):
+        meaning = "a row number or an id before the corners"
+    elif count == 10 and fields[-1].isdigit() and values[-1] and skew(fields[1:]) < 1e-3:
+        meaning = "four corners, a score and a track's id"
+    elif count % 2 and not (0 < values[-1] <= 1):
+        meaning = f"an outline and then {fields[-1][:20]}, which is no score from 0 to 1"
+    else:
+        return
+    raise LabelError(f"seems to hold {meaning}. Write the rows as `{_LAYOUT}`.")
+
+
+def _add(labels: ImageLabels, fields: list[str], line: str) -> None:
+    numbers(fields, 5, _LAYOUT, line)
+    label, *values = numbers(fields, len(fields), _LAYOUT)
+    if not (label >= 0 and label.is_integer()):
+        raise LabelError(f"expected `{_LAYOUT}`, with a class number from 0.")
+    name = str(int(label))
+    if len(values) == 4:
+        if max(values) > _LARGEST_FRACTION:
+            raise LabelError("has a box of four numbers that are not fractions: `cx cy w h`.")
+        cx, cy, w, h = values
+        labels.add(box_outline(cx, cy, w, h, 0), name, upright=True)
+    elif len(values) == 8:
+        labels.add(values, name)
+    else:
+        _refuse_other_layouts(fields, values)
+        score = values.pop() if len(values) % 2 else None
+        labels.add(values, name, scores=score)
+
+
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
-    sheet = ImageLabels.named_after(file)
+    labels = ImageLabels.named_after(file)
     for number, fields, line in rows(file):
         with file.at(number):
-            if len(fields) in (5, 6):
-                raise LabelError(
-                    f"expected `{_LAYOUT}`, but found {len(fields)} numbers, as in YOLO's "
-                    "centre-and-size format. Export the labels as YOLO-OBB."
-                )
-            numbers(fields, 7, _LAYOUT, line)
-            label, *outline = numbers(fields, len(fields), _LAYOUT)
-            if len(outline) % 2 or not (label >= 0 and label.is_integer()):
-                raise LabelError(f"expected `{_LAYOUT}`, with a class number from 0.")
-            sheet.add(outline, str(int(label)))
-    sheet.normalised = all(max(outline) <= _LARGEST_FRACTION for outline in sheet.outlines)
-    if not sheet.normalised:
-        fractions = [max(outline) <= _LARGEST_FRACTION for outline in sheet.outlines]
-        if any(fractions) or max(map(max, sheet.outlines)) < 2 * _LARGEST_FRACTION:
-            line_number = sheet.lines[fractions.index(False)]
+            _add(labels, fields, line)
+    if labels.outlines and all(len(outline) == 6 for outline in labels.outlines):
+        raise LabelError(
+            "has rows of six numbers, which may be `cx cy w h` with an angle's cosine and sine. "
+            f"Write the rows as `{_LAYOUT}`; for a triangle, repeat a corner.",
+            labels.lines[0],
+        )
+    fractions = [max(outline) <= _LARGEST_FRACTION for outline in labels.outlines]
+    labels.normalised = all(fractions)
+    if not labels.normalised:
+        if any(fractions) or max(map(max, labels.outlines)) < 2 * _LARGEST_FRACTION:
+            line_number = labels.lines[fractions.index(False)]
             raise LabelError("has corners far outside 0 to 1, yet is not in pixels.", line_number)
         file.note("the corners are in pixels, not fractions, and are read as pixels.")
-    yield sheet
+    yield labels
+
+
+def _without_copies(paths: list[Path]) -> list[Path]:
+    """`predict` writes each file twice. One is enough, unless only one of them has been edited."""
+    copies = {
+        path.parents[2] / "labels" / path.name: path
+        for path in paths
+        if path.parts[-3:-1] == (_DATA_SET, "labels")
+    }
+    if not copies:
+        return paths
+    kept = []
+    for path in paths:
+        text = path.read_bytes() if path in copies else b""
+        if path not in copies or any(len(row.split()) != 10 for row in text.splitlines()[:1]):
+            kept.append(path)
+            continue
+        scored, plain = (
+            [r.split()[:9] for r in t.splitlines()] for t in (text, copies[path].read_bytes())
+        )
+        if scored != plain:
+            raise InputError(
+                f"{path} and {copies[path]} label one image differently. Remove the folder that "
+                "you did not edit."
+            )
+    return kept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,10 +184,49 @@ def describe(path: Path) -> Description | None:
     return Description(path, {str(key): str(name).strip() for key, name in ordered}, splits)
 
 
-def label_text(sample: Sample, classes: Sequence[str]) -> str:
-    assert sample.size is not None
-    objects = zip(sample.labels, coordinates(sample.corners / sample.size, 10), strict=True)
-    return "".join(f"{label} {' '.join(xy)}\n" for label, xy in objects)
+def _rows(image: OutputImage, digits: int) -> list[str]:
+    assert image.size is not None
+    columns = image.objects.labels.tolist(), coordinates(image.objects.corners / image.size, digits)
+    return [f"{label} {xy}" for label, xy in zip(*columns, strict=True)]
 
 
-FORMAT = Format(".txt", _recognises, _read, is_background=lambda image: True)
+def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    for image in images:
+        text = "".join(f"{row}\n" for row in _rows(image, 10))
+        yield f"labels/{escape_name(image.name)}.txt", text
+
+
+def _write_yaml(folders: dict[str, str], classes: Sequence[str]) -> Files:
+    """Ultralytics wants a `train` and a `val`, so other splits stand in for any that is missing."""
+    places = {split: f"{folder}images" for split, folder in folders.items()}
+    first = next(iter(places.values()))
+    stand_ins = {
+        "train": next((places[s] for s in ("trainval", "all") if s in places), first),
+        "val": places.get("test", first),
+    }
+    # JSON's strings are YAML's too, so a name of any spelling stays text.
+    lines = [f"{split}: {place}" for split, place in (stand_ins | places).items() if split != "all"]
+    names = [f"  {i}: {json.dumps(name, ensure_ascii=False)}" for i, name in enumerate(classes)]
+    yield "data.yaml", "\n".join([*lines, "names:", *names, ""])
+
+
+def _write_results(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
+    for image in images:
+        name, lines = escape_name(image.name), _rows(image, 8)
+        scored = zip(lines, image.objects.scores.tolist(), strict=True)
+        yield f"labels/{name}.txt", "".join(f"{row} {score:.8g}\n" for row, score in scored)
+        yield f"{_DATA_SET}/labels/{name}.txt", "".join(f"{row}\n" for row in lines)
+        if image.image:
+            yield f"{_DATA_SET}/images/{name}{image.image.suffix}", image.image
+    yield "classes.txt", "".join(f"{name}\n" for name in line_names(classes))
+    yield from _write_yaml({"all": f"{_DATA_SET}/"}, classes)
+
+
+FORMAT = Format(
+    ".txt",
+    _recognises,
+    _read,
+    Writer(_write, _write_results, _write_yaml, needs_size=True),
+    select=_without_copies,
+    is_background=lambda image: True,
+)
