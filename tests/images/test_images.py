@@ -238,7 +238,8 @@ def test_damage_anywhere_never_raises_another_error(tmp_path, suffix):
             check_complete(path)
             load(path)
         except InputError as error:
-            refusals += str(error).startswith(f"{path}: ")
+            assert str(error).startswith(f"{path}: ")
+            refusals += 1
     assert refusals
 
 

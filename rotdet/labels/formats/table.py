@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,12 @@ def _add(row: dict[str, str], file: LabelFile, images: dict[str, ImageLabels]) -
     flags = [flag(row[column] or "0") for column in _FLAGS if column in row]
     if None in flags:
         raise LabelError("`difficult` and `ignore` must be 0 or 1.")
-    if name not in images:
-        # A name is taken up to its last dot, and `image` may have dots but no suffix.
+    key = unicodedata.normalize("NFC", name).casefold()
+    if key not in images:
+        # Pairing drops a suffix, which would take the end off a name such as v1.2.
         suffix = "" if name.lower().endswith(IMAGE_SUFFIXES) else ".png"
-        images[name] = ImageLabels(file, Path(name.replace("\\", "/") + suffix))
-    images[name].add([_number(row, column) for column in _CORNERS], row["class"], any(flags))
+        images[key] = ImageLabels(file, Path(name.replace("\\", "/") + suffix))
+    images[key].add([_number(row, column) for column in _CORNERS], row["class"], any(flags))
 
 
 def _read(file: LabelFile) -> list[ImageLabels]:
