@@ -142,7 +142,10 @@ class Georeference:
         """The CRS that a user means: degrees by default, and "scene" for the image's own."""
         if crs is None:
             return LONGITUDE_LATITUDE
-        return self.crs if str(crs).lower() == "scene" else short_name(str(crs))
+        name = self.crs if str(crs).lower() == "scene" else short_name(str(crs))
+        if not np.isfinite(self.to_map(np.array([(0, 0), self.size]), name)).all():
+            raise InputError(f"An image lies outside {name[:60]}. Choose another CRS, or `scene`.")
+        return name
 
     def to_map(self, points: Points, crs: str = LONGITUDE_LATITUDE) -> Points:
         x, y = self._orientation.stored_points(np.asarray(points, float)).reshape(-1, 2).T
@@ -181,8 +184,6 @@ class Georeference:
         spans = metres[:, :2] + metres[:, 2:]
         along = np.where(spans[:, 0] >= spans[:, 1], bearings[:, 0], bearings[:, 1])
         places = self.to_map(corners, crs)
-        if not np.isfinite(places).all():
-            raise InputError(f"The image lies outside {crs[:60]}. Choose another CRS, or `scene`.")
         return MapObjects(
             crs, places, self.to_map(centres, crs), spans.max(1), spans.min(1), along.round(6) % 180
         )

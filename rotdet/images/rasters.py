@@ -14,7 +14,6 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from rotdet.errors import InputError
 from rotdet.images import gdal, tiff
-from rotdet.images.gdal import open_description as open_gdal  # noqa: F401
 from rotdet.images.orientation import TAG, Orientation, valid_tag
 
 TIFF_SUFFIXES = (".tif", ".tiff")

@@ -56,6 +56,8 @@ def test_places_come_in_the_crs_asked_for(tmp_path):
     assert other.lengths == own.lengths
     with pytest.raises(InputError, match="'EPSG:1' is not a known CRS"):
         on_map(quads, path, "EPSG:1")
+    with pytest.raises(InputError, match="lies outside"):
+        on_map(quads[:0], path, "+proj=ortho +lat_0=-60 +lon_0=-170")
 
 
 @pytest.mark.parametrize("middle", ["+lon_0=180 +lat_0=-17", "+lon_0=20 +lat_0=75"])

@@ -103,7 +103,7 @@ def test_images_of_one_place_are_told_apart_by_name_folder_or_attribute(tmp_path
         ({"label": ["a", "b"], "category": ["x", "y"]}, "'label' or 'category'. Rename"),
         ({"Fahrzeug": ["a", "b"]}, "'fahrzeug'. Rename the right one to `class`"),
         ({"kind": ["a", ""]}, "feature 2 has no class"),
-        ({"kind": ["a", "b"], "ignore": ["no", "maybe"]}, "feature 2: `difficult`"),
+        ({"kind": ["a", "b"], "ignore": ["no", "maybe"]}, "feature 2: `ignore` is neither"),
     ],
 )
 def test_the_class_is_found_or_asked_for(folder, columns, expected):
@@ -179,7 +179,9 @@ def test_a_linked_crs_and_a_query_are_refused(folder):
 
 
 def sample_on(image, corners=(SHIP, BOAT)):
-    objects = Objects(np.array(corners), np.arange(2), np.array([False, True]))
+    objects = Objects(
+        np.array(corners), np.arange(2), np.array([False, True]), scores=np.array([0.75, np.nan])
+    )
     return Sample(image.stem, objects, image, image)
 
 
@@ -203,6 +205,7 @@ def test_what_is_written_opens_in_gdal_and_reads_back(folder, write, crs):
     found, _ = read(folder)
     for name in ("later.tif", "quay.tif"):
         assert (tuple(found[name].names), found[name].ignore) == (CLASSES, [False, True])
+        assert found[name].fields["scores"] == {0: 0.75}
         assert_same_outlines(found[name].outlines, [SHIP, BOAT])
 
 
@@ -235,6 +238,7 @@ def test_a_table_has_pixels_for_all_and_metres_for_maps(folder):
         assert [(own.image.stem, tuple(own.names), own.ignore) for own in found] == [
             (name, CLASSES, [False, True]) for name in ("quay", "v1.2")
         ]
+        assert found[1].fields["scores"] == {0: 0.75}
         assert_same_outlines(found[1].outlines, [SHIP, BOAT])
     for write in (maps.geojson, maps.geopackage, table.write):
         with pytest.raises(InputError, match=r"v1\.2\.png: is not a georeferenced"):

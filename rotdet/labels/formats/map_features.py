@@ -1,14 +1,14 @@
 """What the features of a map layer mean as labels: their outlines, classes and flags."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rotdet.labels.formats.base import LabelError, LabelFile
+from rotdet.labels.formats.leftovers import IGNORE_FLAG, account_for, plain
 from rotdet.labels.formats.map_files import Layer
-from rotdet.labels.formats.rows import flag, is_number
+from rotdet.labels.formats.rows import is_number
 
 # Attributes' names, in lower case and without separators. An earlier group wins over a later one.
 _CLASS = (
@@ -16,10 +16,9 @@ _CLASS = (
     ("classname", "cls", "label", "labelname", "category", "categoryname", "categoryn"),
     ("classid", "labelid", "categoryid", "categoryi", "type", "typeid", "kind", "name"),
 )
-_IGNORE = ("difficult", "ignore", "iscrowd")
 _SCORE = ("score", "confidence", "conf")
 _IMAGE = ("image", "imageid", "imagename", "filename")
-_NEVER_CLASS = ("id", "fid", "objectid", "uuid", *_IGNORE, *_SCORE, *_IMAGE)
+_NEVER_CLASS = ("id", "fid", "objectid", "uuid", *_SCORE, *_IMAGE)
 _POLYGON = 3  # Shapely's number for the type.
 
 
@@ -28,14 +27,15 @@ class Feature(NamedTuple):
     rings: list[np.ndarray]  # The outer ring of each of its parts.
     name: str  # Of its class. Empty if the layer has no classes.
     ignore: bool
-    score: float
+    score: float | None
     image: str
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).strip()
+    # JSON can spell half of a UTF-16 pair, which no file or terminal takes.
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()
 
 
 def _attributes(layer: Layer) -> dict[str, list[str]]:
@@ -44,9 +44,9 @@ def _attributes(layer: Layer) -> dict[str, list[str]]:
     for key, values in layer.columns.items():
         texts = [_text(value) for value in values]
         # Where two spellings of a name were used, each feature has the one that it filled in.
-        earlier = columns.get(plain := re.sub(r"[\W_]", "", key.casefold()), texts)
+        earlier = columns.get(name := plain(key), texts)
         if any(texts):
-            columns[plain] = [first or second for first, second in zip(earlier, texts, strict=True)]
+            columns[name] = [first or second for first, second in zip(earlier, texts, strict=True)]
     return columns
 
 
@@ -67,7 +67,13 @@ def _class_names(columns: dict[str, list[str]]) -> list[str] | None:
         if found:
             return columns[found[0]]
     else:
-        found = [k for k in columns if k not in _NEVER_CLASS and _looks_like_classes(columns[k])]
+        found = [
+            key
+            for key in columns
+            if key not in _NEVER_CLASS
+            and not IGNORE_FLAG.fullmatch(key)
+            and _looks_like_classes(columns[key])
+        ]
     if found:
         raise LabelError(
             f"its class may be the attribute {' or '.join(repr(key[:40]) for key in found[:5])}. "
@@ -110,11 +116,10 @@ def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
     for row, own in rings.items():
         if names and not names[row]:
             raise LabelError(f"feature {row + 1} has no class. Give it one.")
-        flags = [flag(columns[key][row] or "0") for key in _IGNORE if key in columns]
-        if None in flags:
-            raise LabelError(f"feature {row + 1}: `difficult` and `ignore` must be 0 or 1.")
-        score = float(scores[row] if is_number(scores[row]) else "nan")
-        features.append(
-            Feature(row + 1, own, (names or blank)[row], any(flags), score, images[row])
-        )
+        try:
+            ignore = account_for({key: values[row] for key, values in columns.items()}, known=())
+        except LabelError as error:
+            raise LabelError(f"feature {row + 1}: {error}") from None
+        score = float(scores[row]) if is_number(scores[row]) else None
+        features.append(Feature(row + 1, own, (names or blank)[row], ignore, score, images[row]))
     return features

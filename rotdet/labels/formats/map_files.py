@@ -16,7 +16,7 @@ import numpy as np
 from rotdet.errors import InputError
 from rotdet.images.georeference import LONGITUDE_LATITUDE, short_name
 from rotdet.labels.formats.base import LabelError, LabelFile
-from rotdet.labels.formats.coco import load_json
+from rotdet.labels.formats.documents import load_json
 
 # A file's first bytes, and the endings of the files that hold the rest of it.
 _BINARY = {

@@ -175,12 +175,13 @@ def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels
                 # As on a tile, a sliver of a neighbour's object counts neither for nor against.
                 is_own = layer.is_namesake or feature.image or share_inside(outline, size) >= 0.5
                 name = feature.name or _layer_class(layer)
-                labels.add(outline.ravel().tolist(), name, feature.ignore or not is_own)
+                ignore = feature.ignore or not is_own
+                labels.add(outline.ravel().tolist(), name, ignore, scores=feature.score)
     return list(labelled.values())
 
 
 def label_columns(sample: Sample, classes: Sequence[str]) -> dict[str, list[Any]]:
-    scores = getattr(sample.objects, "scores", np.full(len(sample.labels), np.nan))
+    scores = sample.objects.scores
     return {
         "image": [sample.name] * len(sample.labels),
         "class": [classes[label] for label in sample.labels],

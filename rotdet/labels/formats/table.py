@@ -5,7 +5,6 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,13 @@ from rotdet import geometry
 from rotdet.data.records import Sample
 from rotdet.files import csv_text
 from rotdet.images.georeference import Georeference
-from rotdet.images.rasters import IMAGE_SUFFIXES
-from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile
+from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, image_path
+from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.maps import ground_columns, label_columns
-from rotdet.labels.formats.rows import flag, is_number
+from rotdet.labels.formats.rows import is_number
 
 _CORNERS = tuple(f"{axis}{number}" for number in "1234" for axis in "xy")
 _NEEDED = ("image", "class", *_CORNERS)
-_FLAGS = ("difficult", "ignore", "iscrowd")
 _BOX = ("centre_x", "centre_y", "length_px", "width_px", "angle")
 _GROUND = ("crs", "east", "north", "length_m", "width_m", "bearing")
 _TITLE_LINES = 10
@@ -57,18 +55,14 @@ def _number(row: dict[str, str], column: str) -> float:
 
 
 def _add(row: dict[str, str], file: LabelFile, images: dict[str, ImageLabels]) -> None:
-    name = row["image"]
-    if not name or "\0" in name:
+    if not row["image"]:
         raise LabelError("has no image. Give its name.")
-    flags = [flag(row[column] or "0") for column in _FLAGS if column in row]
-    if None in flags:
-        raise LabelError("`difficult` and `ignore` must be 0 or 1.")
-    key = unicodedata.normalize("NFC", name).casefold()
+    key = unicodedata.normalize("NFC", row["image"]).casefold()
     if key not in images:
-        # Pairing drops a suffix, which would take the end off a name such as v1.2.
-        suffix = "" if name.lower().endswith(IMAGE_SUFFIXES) else ".png"
-        images[key] = ImageLabels(file, Path(name.replace("\\", "/") + suffix))
-    images[key].add([_number(row, column) for column in _CORNERS], row["class"], any(flags))
+        images[key] = ImageLabels(file, image_path(row["image"]))
+    outline = [_number(row, column) for column in _CORNERS]
+    score = _number(row, "score") if row.get("score") else None
+    images[key].add(outline, row["class"], account_for(row, _NEEDED), scores=score)
 
 
 def _read(file: LabelFile) -> list[ImageLabels]:
