@@ -74,6 +74,24 @@ def without_drawings(paths: Iterable[Path]) -> list[Path]:
     return [path for path in paths if not is_drawing(path)]
 
 
+def without_copies(paths: Iterable[Path], command: str) -> list[Path]:
+    """`paths` without the files that `command` put in an output folder or below it."""
+
+    @functools.cache
+    def records_above(folder: Path) -> list[tuple[Path, dict[str, list[_Entry]]]]:
+        higher = [] if folder.parent == folder else records_above(folder.parent)
+        return [(folder, record), *higher] if (record := _read_record(folder)) else higher
+
+    def is_copy(path: Path) -> bool:
+        return any(
+            entry.command == command and entry.size == path.stat().st_size
+            for above, record in records_above(path.parent)
+            for entry in record.get(path.relative_to(above).as_posix(), ())
+        )
+
+    return [path for path in paths if not is_copy(path)]
+
+
 class Outputs:
     """Writes `command`'s files in `folder`. Each appears whole or not at all.
 
@@ -87,6 +105,7 @@ class Outputs:
     ) -> None:
         self.folder, self._command = folder, command
         self._entries = _read_record(folder)
+        self._written: dict[str, int] = {}  # Checksums, from this run.
         self.check(names)
         if alone:
             self._refuse_others(set(names))
@@ -128,13 +147,16 @@ class Outputs:
             draft.unlink(missing_ok=True)
             try:
                 yield draft
-                self.check([name])
                 status, checksum = draft.stat(), _checksum(draft)
+                if self._written.get(name) == checksum:
+                    return  # Nothing new, and someone may have begun to edit the file.
+                self.check([name])
                 entry = _Entry(status.st_size, status.st_mtime_ns, checksum, self._command, drawing)
                 self._entries[name].append(entry)
                 with (self.folder / _RECORD).open("a", encoding="ascii") as record:
                     record.write("\n" + json.dumps({name: entry}))
                 draft.replace(path)
+                self._written[name] = checksum
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -152,9 +174,10 @@ class Outputs:
             picture.save(draft, quality=90)
 
     def remove(self, name: str) -> None:
-        """Deletes what an earlier run wrote under this name. Any other file stays."""
+        """Deletes what this command wrote under that name. Any other file stays."""
         if self.owns(name):
             (self.folder / name).unlink()
+            self._written.pop(name, None)
 
     def _refuse_others(self, names: set[str]) -> None:
         for path in self.folder.rglob("*"):

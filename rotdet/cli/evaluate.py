@@ -4,18 +4,20 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rotdet.cli.flags import DATA_HELP, MODEL_HELP, add_format, fraction
 from rotdet.cli.tables import print_table
-from rotdet.cli.view_flags import add_views
+from rotdet.cli.view_flags import add_views, view_options
 from rotdet.console import printable, say
+from rotdet.data.records import Sample
 from rotdet.errors import InputError
 from rotdet.evaluation.mistakes import worst_mistakes
 from rotdet.evaluation.protocols import PROTOCOLS, Report
 from rotdet.evaluation.result_files import score_result_files
 from rotdet.evaluation.suspects import Suspect, suspect_labels, suspects_csv
 from rotdet.images.pixels import Levels
+from rotdet.inference.choices import Prediction
 from rotdet.labels.reading import read_dataset
 from rotdet.labels.summary import say_problems
 from rotdet.outputs import Outputs
@@ -25,6 +27,8 @@ _MISTAKE_SHEETS = "misses.jpg", "false_alarms.jpg"
 _SUSPECT_SHEETS = tuple(f"suspects_{page}.jpg" for page in range(1, 5))
 _SUSPECT_TABLE = "suspects.csv"
 _SUSPECTS_PRINTED, _SUSPECTS_IN_JSON = 5, 100
+
+LevelsOf = dict[Sample, Levels]
 
 
 def print_report(report: Report, split: str | None = None) -> None:
@@ -63,7 +67,7 @@ def _draw_sheet(out: Outputs, name: str, pictures: Sequence[Any]) -> None:
         out.remove(name)
 
 
-def _draw_mistakes(report: Report, levels: Levels, out: Outputs) -> None:
+def _draw_mistakes(report: Report, levels: LevelsOf, out: Outputs) -> None:
     from rotdet.plots.drawing import draw_mistake
 
     worst = worst_mistakes(report, _PER_SHEET)
@@ -72,21 +76,21 @@ def _draw_mistakes(report: Report, levels: Levels, out: Outputs) -> None:
         f"false alarms: {worst.total_false_alarms}."
     )
     for name, mistakes in zip(_MISTAKE_SHEETS, (worst.misses, worst.false_alarms), strict=True):
-        pictures = [draw_mistake(mistake, levels) for mistake in mistakes if mistake.sample.image]
+        pictures = [draw_mistake(m, levels[m.sample]) for m in mistakes if m.sample.image]
         _draw_sheet(out, name, pictures)
         if mistakes:
             missing = ", as their images are missing"
             say(f"Drew {len(pictures)} in {out.folder / name}{'' if pictures else missing}.")
 
 
-def _write_suspects(suspects: Sequence[Suspect], levels: Levels, out: Outputs) -> None:
+def _write_suspects(suspects: Sequence[Suspect], levels: LevelsOf, out: Outputs) -> None:
     from rotdet.plots.drawing import draw_suspect
 
     out.write(_SUSPECT_TABLE, suspects_csv(suspects))
     ranked = [(suspect, rank) for rank, suspect in enumerate(suspects, 1) if suspect.sample.image]
     for page, name in enumerate(_SUSPECT_SHEETS):
         shown = ranked[page * _PER_SHEET :][:_PER_SHEET]
-        _draw_sheet(out, name, [draw_suspect(suspect, rank, levels) for suspect, rank in shown])
+        _draw_sheet(out, name, [draw_suspect(s, rank, levels[s.sample]) for s, rank in shown])
     beside = ", with pictures beside it" if ranked else ""
     say(f"Listed {len(suspects)} labels to check in {out.folder / _SUSPECT_TABLE}{beside}.")
 
@@ -116,20 +120,21 @@ def add_arguments(command: ArgumentParser) -> None:
     add_views(command)
 
 
-def _score(arguments: Namespace) -> tuple[Report, Levels]:
+def _score(arguments: Namespace) -> tuple[Report, LevelsOf]:
+    """The report, and the levels at which to draw each image: those that the model saw."""
     dataset = read_dataset(arguments.data, arguments.data_format)
     say_problems(dataset)
     options: dict[str, Any] = {"protocol": arguments.protocol, "min_score": arguments.min_score}
     if arguments.detections:
         report = score_result_files(arguments.detections, dataset, arguments.split, **options)
-        return report, Levels(arguments.bands)
+        return report, dict.fromkeys(report.samples, Levels(arguments.bands))
     from rotdet.inference.detector import Detector
     from rotdet.inference.scoring import score_model
 
-    options |= {"scales": arguments.scales, "flip": arguments.flip, "bands": arguments.bands}
-    detector = Detector.load(arguments.model)
-    report = score_model(detector, dataset, arguments.split, **options)
-    return report, detector.run.levels.with_bands(arguments.bands)
+    options |= view_options(arguments)
+    report = score_model(Detector.load(arguments.model), dataset, arguments.split, **options)
+    pairs = zip(report.samples, report.detections, strict=True)
+    return report, {s: cast(Prediction, found).levels for s, found in pairs}
 
 
 def run(arguments: Namespace) -> None:

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from rotdet.cli.flags import fraction
-from rotdet.files import output_files
 from rotdet.labels.merging import merge_tiles
 from rotdet.labels.results import read_results
 from rotdet.labels.writing import Predicted, file_names, write_detections
+from rotdet.outputs import Outputs
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -18,10 +18,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     results = read_results(arguments.detections)
-    merged = merge_tiles(results, arguments.iou)
-    images = [Predicted(name, found) for name, found in merged.items()]
-    classes = list(results.sources)
-    with output_files(arguments.out, file_names([], classes, "dota")):
-        write_detections(images, classes, "dota", arguments.out)
-    kept = sum(map(len, merged.values()))
-    print(f"Kept {kept} of {len(results.images)} detections, in {arguments.out}.")
+    classes, merged = merge_tiles(results, arguments.iou)
+    out = Outputs(arguments.out, "merge", file_names([], classes, "dota", arguments.out))
+    write_detections([Predicted(*image) for image in merged.items()], classes, "dota", out)
+    kept, total = sum(map(len, merged.values())), sum(len(part.names) for part in results.parts)
+    print(f"Kept {kept} of {total} detections, in {arguments.out}.")

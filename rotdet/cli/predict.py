@@ -1,43 +1,64 @@
 """`rotdet predict`."""
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from pathlib import Path
 
 from rotdet.cli.flags import MODEL_HELP, fraction
-from rotdet.cli.view_flags import add_views
+from rotdet.cli.tables import print_table
+from rotdet.cli.view_flags import add_views, view_options
+from rotdet.errors import InputError
+from rotdet.labels.formats import WRITERS
+
+_UNSURE_PRINTED = 10
 
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     command.add_argument("--model", required=True, metavar="DIR", help=MODEL_HELP)
     command.add_argument("--out", type=Path, required=True, metavar="DIR")
-    command.add_argument(
-        "--format", default="json", choices=("json", "dota", "icdar", "yolo", "geojson")
-    )
+    command.add_argument("--format", default="json", choices=WRITERS)
     about = "by default the cut-off chosen on validation data, or 0.001 for dota"
     command.add_argument("--min-score", type=fraction, metavar="S", help=about)
     command.add_argument("--draw", action="store_true", help="also write pictures")
+    about = "order the images by how unsure the model is, to choose which to label next"
+    command.add_argument("--unsure-first", action="store_true", help=about)
+    about = (
+        "coordinates of geojson, gpkg and csv output: `scene` for each image's own, or any CRS "
+        "such as EPSG:32633 (default: longitude and latitude)"
+    )
+    command.add_argument("--crs", help=about)
     add_views(command)
 
 
-def run(arguments: Namespace) -> int:
+def run(arguments: Namespace) -> None:
     from rotdet.inference.detector import Detector
-    from rotdet.inference.prediction import predict_files
-    from rotdet.plots.drawing import draw_detections
+    from rotdet.inference.prediction import UNSURE_TABLE, predict_files
 
-    outcome = predict_files(
-        Detector.load(arguments.model),
+    detector = Detector.load(arguments.model)
+    images, doubts, min_score, cut_off, skipped = predict_files(
+        detector,
         arguments.images,
         arguments.out,
         kind=arguments.format,
         min_score=arguments.min_score,
-        draw=draw_detections if arguments.draw else None,
-        scales=arguments.scales,
-        flip=arguments.flip,
-        bands=arguments.bands,
+        draw=arguments.draw,
+        unsure_first=arguments.unsure_first,
+        crs=arguments.crs,
+        **view_options(arguments),
     )
+    counts = Counter(
+        name for _, found, *_ in images for name in found[found.scores >= cut_off].names
+    )
+    print_table([("class", "found"), *((name, counts[name]) for name in detector.classes)])
+    if doubts:
+        rows = [(image.name, f"{doubts[image.name]:.1f}") for image in images[:_UNSURE_PRINTED]]
+        print_table([("most unsure", "doubt"), *rows])
+        print(f"All the images are ranked in {arguments.out / UNSURE_TABLE}.")
+    lower = f", with those down to {min_score:.3g} for AP" if min_score < cut_off else ""
     print(
-        f"Found {outcome.objects} objects scoring at least {outcome.min_score:.3g} in "
-        f"{outcome.images} images. The results are in {arguments.out}."
+        f"Found {counts.total()} objects scoring at least {cut_off:.3g} in {len(images)} images. "
+        f"The results are in {arguments.out}{lower}."
     )
-    return 2 if outcome.unreadable else 0
+    if skipped:
+        raise InputError(f"Images that could not be read and were skipped: {skipped}.")

@@ -1,30 +1,49 @@
 """Runs a detector over files and folders, and writes what it finds."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL.Image import Image
+import numpy as np
 
 from rotdet import console
 from rotdet.data.records import Detections, unique_names
 from rotdet.errors import InputError
-from rotdet.files import escape_name, output_files
-from rotdet.images.pixels import Levels
-from rotdet.images.rasters import IMAGE_SUFFIXES, check_complete, upright_size
+from rotdet.files import csv_text, escape_name
+from rotdet.images.rasters import IMAGE_SUFFIXES, upright_size
+from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
 from rotdet.labels.discovery import walk
+from rotdet.labels.results import UNFINISHED
 from rotdet.labels.writing import Predicted, file_names, write_detections
+from rotdet.outputs import Outputs, without_copies, without_drawings
+from rotdet.plots.drawing import draw_detections
+
+UNSURE_TABLE = "unsure.csv"
+_SECONDS_BETWEEN_SAVES = 10
+_WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the time.
 
 
 class Outcome(NamedTuple):
-    images: int
-    objects: int
-    min_score: float
-    unreadable: list[Path]
+    images: list[Predicted]  # As they were written.
+    doubts: dict[str, float]  # By image name, if they were asked for.
+    min_score: float  # Of the files.
+    cut_off: float  # Of pictures and counts. The files may hold less confident detections too.
+    skipped: int
 
 
-def _find_images(sources: Sequence[Path], out: Path) -> list[Path]:
+def doubt(scores: np.ndarray, cut_off: float) -> float:
+    """How many detections are near the cut-off, where a person's label teaches the most.
+
+    One that scores just that counts as 1. The count falls to 0 halfway down to a score of 0, and
+    halfway up to a score of 1.
+    """
+    return float(np.interp(scores, [cut_off / 2, cut_off, (1 + cut_off) / 2], [0, 1, 0]).sum())
+
+
+def _find_images(sources: Sequence[Path]) -> list[Path]:
     images: dict[Path, Path] = {}
     for source in sources:
         if not source.exists():
@@ -32,54 +51,117 @@ def _find_images(sources: Sequence[Path], out: Path) -> list[Path]:
         found = [source]
         if source.is_dir():
             found = [path for path in walk(source) if path.suffix.lower() in IMAGE_SUFFIXES]
-            if out.resolve() != source.resolve() and out.resolve().is_relative_to(source.resolve()):
-                found = [path for path in found if not path.resolve().is_relative_to(out.resolve())]
+            # Some formats put copies of the images beside their labels.
+            found = without_copies(without_drawings(found), "predict") or found
         if not found:
             raise InputError(f"{source}: holds no images ({', '.join(IMAGE_SUFFIXES)}).")
         images |= {path.absolute(): path for path in found}
-    return list(images.values())
+    if originals := without_drawings(images.values()):
+        return originals
+    raise InputError(f"{sources[0]}: rotdet drew this. Give the original images.")
+
+
+def _measure(paths: Sequence[Path], classes: Sequence[str]) -> list[Predicted]:
+    """The images whose size can be read, as yet without detections."""
+    images, nothing = [], Detections.none(classes)
+    for name, path in zip(unique_names(paths), paths, strict=True):
+        try:
+            images.append(Predicted(name, nothing, path, upright_size(path)))
+        except InputError as error:
+            if len(paths) == 1:
+                raise
+            console.say(f"Skipped {error}")
+    return images
+
+
+class _ResultFiles:
+    """Gathers detections, and saves them now and then, so that a kill loses only the latest."""
+
+    def __init__(
+        self, out: Outputs, classes: Sequence[str], kind: str, options: dict[str, Any]
+    ) -> None:
+        self.images: list[Predicted] = []
+        self.doubts: dict[str, float] = {}
+        self._out, self._classes, self._kind, self._options = out, classes, kind, options
+        self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def save_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._next_save:
+            self.save(finished=False)
+            now = time.monotonic()
+            self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - start))
+
+    def save(self, finished: bool) -> None:
+        self._out.write(UNFINISHED, "`rotdet predict` has not finished writing these results.\n")
+        if self.doubts:
+            self.images.sort(key=lambda image: -self.doubts[image.name])
+            rows = [(i.name, round(self.doubts[i.name], 3), str(i.image)) for i in self.images]
+            self._out.write(UNSURE_TABLE, csv_text([("image", "doubt", "file"), *rows]))
+        write_detections(self.images, self._classes, self._kind, self._out, **self._options)
+        if finished:
+            self._out.remove(UNFINISHED)
+
+
+def _picture_name(image: Predicted) -> str:
+    return f"{escape_name(image.name)}.jpg"
 
 
 def predict_files(
     detector: Detector,
     sources: Sequence[Path],
-    out: Path,
+    folder: Path,
     *,
     kind: str = "json",
     min_score: float | None = None,
-    draw: Callable[[Path, Detections, Levels], Image] | None = None,
-    bands: Sequence[int] = (),
+    draw: bool = False,
+    unsure_first: bool = False,
+    crs: str | None = None,
     **options: Any,
 ) -> Outcome:
-    """An unreadable image is named and skipped. `options` go to `Detector.stream`."""
-    shown_score = detector.min_score if min_score is None else min_score
-    if min_score is None:
-        # DOTA's files are for AP, which needs the doubtful detections too.
-        min_score = SCORING_MIN_SCORE if kind == "dota" else detector.min_score
-    paths, sizes = _find_images(sources, out), {}
-    for path in paths:
-        try:
-            check_complete(path)
-            sizes[path] = upright_size(path)
-        except InputError as error:
-            if len(paths) == 1:
-                raise
-            console.say(f"Skipped {error}")
-    nothing = Detections.none(detector.classes)
-    named = zip(unique_names(paths), paths, strict=True)
-    images = [Predicted(name, nothing, path, sizes[path]) for name, path in named if path in sizes]
-    readable = list(sizes)
-    pictures = [f"{escape_name(image.name)}.jpg" for image in images] * bool(draw)
-    levels = detector.run.levels.with_bands(bands)
-    with output_files(out, file_names(images, detector.classes, kind) + pictures):
+    """An unreadable image is named and skipped. `options` go to `Detector.attempts`.
+
+    Whatever stops the work, the images that were finished are written.
+    """
+    cut_off = detector.min_score if min_score is None else min_score
+    # DOTA's files are for AP, which needs the doubtful detections too.
+    min_score = SCORING_MIN_SCORE if min_score is None and kind == "dota" else cut_off
+    paths, classes = _find_images(sources), detector.classes
+    images = _measure(paths, classes)
+    names = file_names(images, classes, kind, folder, crs=crs)
+    out = Outputs(folder, "predict", [*names, UNSURE_TABLE] if unsure_first else names)
+    if draw:
+        out.check(map(_picture_name, images))
+
+    results, predictions = _ResultFiles(out, classes, kind, {"crs": crs}), []
+    lowest = min(min_score, detector.min_score / 2) if unsure_first else min_score
+    try:
         with console.counting("Detecting", len(images)) as update:
-            options |= {"min_score": min_score, "bands": bands, "on_progress": update}
-            for index, found in enumerate(detector.stream(readable, **options)):
-                images[index] = images[index]._replace(found=found)
-                if draw:
-                    shown = found[found.scores >= shown_score]
-                    picture = draw(readable[index], shown, levels)
-                    picture.save(out / pictures[index], quality=90)
-        write_detections(images, detector.classes, kind, out)
-    objects = sum(len(image.found) for image in images)
-    return Outcome(len(images), objects, min_score, [path for path in paths if path not in sizes])
+            files = [image.image for image in images if image.image]
+            attempts = detector.attempts(files, min_score=lowest, on_progress=update, **options)
+            with contextlib.closing(attempts):
+                for image, path, found in zip(images, files, attempts, strict=True):
+                    if isinstance(found, InputError):
+                        console.say(f"Skipped {found}")
+                        continue
+                    predictions.append(found)
+                    if unsure_first:
+                        results.doubts[image.name] = doubt(found.scores, detector.min_score)
+                    results.images.append(image._replace(found=found[found.scores >= min_score]))
+                    if draw:
+                        shown = found[found.scores >= cut_off]
+                        out.draw(_picture_name(image), draw_detections(path, shown, found.levels))
+                    results.save_if_due()
+    except BaseException:
+        if results.images:
+            results.save(finished=False)
+            console.say(
+                f"Wrote {len(results.images)} of {len(images)} images' results to {folder}."
+            )
+        raise
+    if not results.images:
+        raise InputError("No image could be read, so no results were written.")
+    results.save(finished=True)
+    for line in describe_choices(predictions):
+        console.say(line)
+    skipped = len(paths) - len(results.images)
+    return Outcome(results.images, results.doubts, min_score, cut_off, skipped)

@@ -8,6 +8,7 @@ from rotdet import console
 from rotdet.data.records import Dataset, Sample, require_images
 from rotdet.errors import InputError
 from rotdet.evaluation.protocols import Report, find_protocol, score
+from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
 
 HELD_OUT = "held-out"
@@ -64,6 +65,8 @@ def score_model(
     min_score = SCORING_MIN_SCORE if min_score is None else min_score
     with console.counting("Detecting", len(samples)) as update:
         found = list(detector.stream(samples, min_score=min_score, on_progress=update, **options))
+    for line in describe_choices(found):
+        console.say(line)
     report = score(samples, found, detector.classes, protocol)
     seen = len(trained.intersection(samples))
     return dataclasses.replace(report, split=split, trained_on=seen, cut_off=cut_off)

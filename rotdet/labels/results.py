@@ -1,223 +1,207 @@
-"""Reads any tool's result files: DOTA's, ICDAR's, YOLO's and rotdet's JSON."""
+"""Finds and reads result files: all that `rotdet predict` writes, and other tools' too."""
 
 import dataclasses
-import re
-import zipfile
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 
 from rotdet.data.records import Detections, Sample
 from rotdet.errors import InputError
-from rotdet.images.rasters import IMAGE_SUFFIXES
+from rotdet.labels import coco_results
 from rotdet.labels.discovery import open_zip, walk
-from rotdet.labels.formats.base import LabelError, LabelFile
-from rotdet.labels.formats.coco import load_json
-from rotdet.labels.formats.rows import is_number, numbers, rows
+from rotdet.labels.formats import FORMATS, dota, icdar, maps
+from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile, image_path
+from rotdet.labels.formats.class_names import RESULT_PREFIX
+from rotdet.labels.samples import quadrilaterals
 
-TILE_NAME = re.compile(r"(.+)__(\d+(?:\.\d*)?)__(\d+)___(\d+)(?:\.[A-Za-z]{3,4})?")
-_DOTA_LAYOUT = "image score x1 y1 x2 y2 x3 y3 x4 y4"
+UNFINISHED = "UNFINISHED"  # `predict` keeps this file beside results that lack some images.
+_CLASS_LIST = "classes.txt"
+_SUFFIXES = (".txt", ".json", ".xml", ".csv", *maps.SUFFIXES)
 
 
 @dataclasses.dataclass
 class Results:
-    """Rows of image, class and `score x1 y1 ... x4 y4`, with the file that each class came from."""
-
-    images: list[str] = dataclasses.field(default_factory=list)
-    classes: list[str] = dataclasses.field(default_factory=list)
-    values: list[Sequence[float]] = dataclasses.field(default_factory=list)
-    sources: dict[str, Path] = dataclasses.field(default_factory=dict)
-    kind: str = ""
-
-    def add(self, image: str, name: str, values: Sequence[float], file: LabelFile) -> None:
-        if not abs(sum(values)) < 1e12:
-            raise LabelError("a score or coordinate is not a finite number.")
-        self.images.append(image)
-        self.classes.append(name)
-        self.values.append(values)
-        self.sources.setdefault(name, file.path)
-
-    def table(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and the corners."""
-        values = np.array(self.values, np.float64).reshape(-1, 9)
-        return values[:, 0], values[:, 1:].reshape(-1, 4, 2)
+    kind: str
+    parts: list[ImageLabels]  # One image may have several, as from DOTA's file for each class.
+    classes: list[str]  # Those that the files declare, detected or not.
+    # Where classes are numbers, what the first class's may be. Otherwise they are names.
+    first_numbers: tuple[int, ...] = ()
 
 
-def _read_dota(file: LabelFile, results: Results) -> None:
-    name = unquote(file.path.stem[len("Task1_") :])
-    results.sources.setdefault(name, file.path)
-    for number, fields, line in rows(file):
-        file.line = number
-        image = fields[0]
-        if len(fields) != 10:
-            # The image's name may hold spaces or commas: it is all that precedes nine numbers.
-            named = re.fullmatch(r"\s*+(.{1,999}?)(?:[\s,;]++[-+.\w]++){9}[\s,;]*", line)
-            if named is None or re.search(r"\d,\d+[\s;]+-?\d+,\d", line):
-                numbers(fields[1:], 9, _DOTA_LAYOUT, line)
-                raise LabelError(f"expected `{_DOTA_LAYOUT}`.")
-            image = named[1].strip('"')
-        results.add(image, name, numbers(fields[-9:], 9, _DOTA_LAYOUT), file)
-
-
-def _read_icdar(file: LabelFile, results: Results) -> None:
-    image = unquote(file.path.stem[len("res_") :])
-    for number, fields, line in rows(file):
-        file.line = number
-        corners = numbers(fields, 8, "x1,y1,x2,y2,x3,y3,x4,y4[,score]", line)
-        scored = len(fields) > 8 and is_number(fields[8]) and 0 <= float(fields[8]) <= 1
-        results.add(image, "", [float(fields[8]) if scored else 1.0, *corners], file)
-
-
-def _read_yolo(file: LabelFile, results: Results) -> None:
-    layout = "class x1 y1 x2 y2 x3 y3 x4 y4 score"
-    for number, fields, line in rows(file):
-        file.line = number
-        label, *corners, score = numbers(fields, 10, layout, line)
-        if len(fields) > 10 or not label.is_integer():
-            raise LabelError(f"expected `{layout}`, or DOTA's files named Task1_<class>.txt.")
-        results.add(unquote(file.path.stem), f"{label:.0f}", [score, *corners], file)
-
-
-def _read_json(file: LabelFile, results: Results) -> None:
-    try:
-        for image in load_json(file)["images"]:
-            for found in image["detections"]:
-                values = [float(found["score"]), *np.asarray(found["corners"], float).reshape(8)]
-                results.add(str(image["name"]), str(found["class"]), values, file)
-    except LabelError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise LabelError(f"is not the JSON that `rotdet predict` writes ({error!r}).") from None
-
-
-# The first kind that some file's name fits is the one that is read.
-_KINDS: dict[str, tuple[str, Callable[[LabelFile, Results], None]]] = {
-    "dota": (r"task1_.+\.txt", _read_dota),
-    "icdar": (r"res_.+\.txt", _read_icdar),
-    "json": (r".+\.json", _read_json),
-    "yolo": (r"(?!classes\.|readme\.).+\.txt", _read_yolo),
-}
-
-
-def _files(path: Path) -> Iterator[LabelFile]:
+def _files(path: Path) -> list[LabelFile]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
-    if path.suffix.lower() != ".zip" or path.is_dir():
-        yield from map(LabelFile, walk(path) if path.is_dir() else [path])
-        return
+    folder = path if path.is_dir() else path.parent
+    if (folder / UNFINISHED).is_file():
+        raise InputError(
+            f"{folder}: `rotdet predict` has not finished these results. Run it again, or delete "
+            f"the file {UNFINISHED} there to use them as they are."
+        )
+    if path.is_dir() or path.suffix.lower() != ".zip":
+        return list(map(LabelFile, walk(path) if path.is_dir() else [path]))
     with open_zip(path) as archive:
-        for name in archive.namelist():
-            if name.lower().endswith((".txt", ".json")) and not Path(name).name.startswith("."):
-                try:
-                    yield LabelFile(path / name, archive.read(name))
-                except zipfile.BadZipFile as error:
-                    raise InputError(f"{path}: is damaged ({error}). Pack it again.") from None
+        return [
+            LabelFile(path / name, archive.read(name))
+            for name in archive.namelist()
+            if name.lower().endswith(_SUFFIXES) and not Path(name).name.startswith(".")
+        ]
 
 
-def read_results(path: Path) -> Results:
-    """The detections in a file, a folder or a zip."""
-    files = list(_files(path))
-    telling = re.compile(r"(task1_|res_|detections\.json)", re.IGNORECASE)
-    kinds = {
-        found[1].lower(): file.path for file in files if (found := telling.match(file.path.name))
-    }
+def _kind_of(file: LabelFile) -> str | None:
+    name = file.path.name.lower()
+    if name.endswith(".txt"):
+        if name in (_CLASS_LIST, "readme.txt", "license.txt"):
+            return None
+        if name.startswith(RESULT_PREFIX.lower()):
+            return "dota"
+        return "icdar" if name.startswith("res_") else "yolo"
+    if name == "detections.json":
+        return "json"
+    if name.endswith(maps.SUFFIXES) and maps.is_labels(file):
+        return "map"
+    for kind, candidate in FORMATS.items():
+        if name.endswith(candidate.suffix) and candidate.recognises([file]):
+            return kind
+    return "coco-results" if name.endswith(".json") and coco_results.recognises(file) else None
+
+
+def _of_one_kind(
+    path: Path, files: Sequence[LabelFile], samples: Sequence[Sample]
+) -> tuple[str, list[LabelFile]]:
+    # Results may lie in the folder of the labels that they are scored against.
+    labels = {file.absolute() for file in {sample.label_file for sample in samples}}
+    kinds = defaultdict(list)
+    for file in [file for file in files if file.path.absolute() not in labels] or files:
+        with file.at(None):
+            if kind := _kind_of(file):
+                kinds[kind].append(file)
+        file.raise_problems()
     if len(kinds) > 1:
-        first, second, *_ = kinds.values()
+        kinds.pop("yolo", None)  # Any text file passes for YOLO's.
+    if len(kinds) > 1:
+        first, second, *_ = (found[0].path for found in kinds.values())
         raise InputError(f"{first} and {second} are results of two kinds. Give only one kind.")
-    for kind, (pattern, read) in _KINDS.items():
-        results = Results(kind=kind)
-        seen: dict[str, LabelFile] = {}
-        for file in (f for f in files if re.fullmatch(pattern, f.path.name, re.IGNORECASE)):
-            if (twin := seen.setdefault(file.path.name.casefold(), file)) is not file:
-                raise InputError(f"{twin.path} and {file.path} have one name. Keep one of them.")
-            with file.at(None):
-                read(file, results)
-            file.raise_problems()
-        if seen:
-            return results
-    raise InputError(
-        f"{path}: holds no results. Expected Task1_<class>.txt, res_<image>.txt, YOLO's "
-        "<image>.txt or rotdet's detections.json."
-    )
+    if not kinds:
+        raise InputError(
+            f"{path}: holds no results. Expected what `rotdet predict` writes, Task1_<class>.txt, "
+            "res_<image>.txt, YOLO's <image>.txt, or a JSON list of detections as for COCO."
+        )
+    return kinds.popitem()
 
 
-def group_by_image(
-    images: Sequence[str],
-    scores: np.ndarray,
-    corners: np.ndarray,
-    labels: np.ndarray,
-    classes: Sequence[str],
-) -> dict[str, Detections]:
-    """Each image's rows, in their order."""
+def _read_dota(file: LabelFile) -> list[ImageLabels]:
+    """All of a class's rows at once, since there may be a million."""
+    name, rows = file.path.stem[len(RESULT_PREFIX) :], list(dota.result_rows(file))
+    values = np.array([row[2] for row in rows]).reshape(-1, 9)
+    if (wild := np.flatnonzero(~(np.abs(values).sum(axis=1) < 1e12))).size:
+        file.note("a score or coordinate is not a finite number.", rows[wild[0]][0], fatal=True)
+    elif rows and values[:, -1].max() <= 1 < values[:, 0].max():
+        message = "seems to end in the score. Put it second: `image score x1 y1 ... x4 y4`."
+        file.note(message, rows[0][0], fatal=True)
+    elif rows and values[:, 1:].max() <= 1:
+        file.note("has corners from 0 to 1. Give them in pixels.", rows[0][0], fatal=True)
     members = defaultdict(list)
-    for row, image in enumerate(images):
+    for _, image, row in rows:
         members[image].append(row)
-    everything = Detections(corners, scores, labels, tuple(classes))
-    return {image: everything[np.array(own)] for image, own in members.items()}
+    return [
+        ImageLabels(
+            file,
+            image_path(image),
+            outlines=[row[1:] for row in own],
+            names=[name] * len(own),
+            fields={"scores": {index: row[0] for index, row in enumerate(own)}},
+        )
+        for image, own in members.items()
+    ]
 
 
-def _class_numbers(results: Results, classes: Sequence[str]) -> dict[str, int]:
-    def key(name: str) -> str:
-        return re.sub(r"[\s_-]+", "-", name.casefold())
+def _class_list(path: Path, files: Sequence[LabelFile]) -> list[str]:
+    """The names in a classes.txt among the results, or beside their `labels` folder."""
+    lists = [file for file in files if file.path.name.lower() == _CLASS_LIST]
+    folder = (path if path.is_dir() else path.parent).absolute()
+    for place in (folder, folder.parent) if folder.name == "labels" else (folder,):
+        if not lists and path.suffix.lower() != ".zip" and (place / _CLASS_LIST).is_file():
+            lists = [LabelFile(place / _CLASS_LIST)]
+    if len({file.content for file in lists}) > 1:
+        raise InputError(f"{path}: holds class lists that differ. Give one run's results.")
+    names = []
+    for file in lists[:1]:
+        with file.at(None):
+            names = [line.strip() for line in file.text.rstrip().splitlines()]
+            if "" in names:
+                raise LabelError("is blank. Give one class to each line.", names.index("") + 1)
+        file.raise_problems()
+    return names
 
-    exact = {name.casefold(): number for number, name in enumerate(classes)}
-    known = {key(name): number for number, name in enumerate(classes)}
-    if results.kind == "icdar" and len(classes) == 1:
-        known[""] = 0
-    if results.kind == "yolo" and not all(map(str.isdigit, classes)):
-        known = {str(number): number for number in range(len(classes))}
-    return {name: exact.get(name.casefold(), known.get(key(name), -1)) for name in results.sources}
+
+def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
+    """The detections in a file, a folder or a zip.
+
+    Some kinds need the `samples` that they are about: maps for their rasters, COCO for its ids.
+    """
+    everything = _files(path)
+    kind, files = _of_one_kind(path, everything, samples)
+    results = Results(kind, [], [], (0,) if kind == "yolo" else ())
+    if kind == "yolo":
+        # `predict` writes these again without their scores, as a data set.
+        files = [f for f in files if f.path.parts[-3:-1] != ("dataset", "labels")] or files
+    if kind == "map":
+        results.parts = maps.read(files, [sample.image for sample in samples if sample.image])
+    seen: dict[str, Path] = {}
+    for file in files:
+        if kind == "dota":
+            results.classes.append(file.path.stem[len(RESULT_PREFIX) :])
+        if kind in ("dota", "icdar", "coco-results"):
+            # Two such files would be two runs' results, whose detections count against each other.
+            key = "" if kind == "coco-results" else file.path.name.casefold()
+            if (twin := seen.setdefault(key, file.path)) != file.path:
+                raise InputError(f"{twin} and {file.path} hold the same results. Give one of them.")
+        with file.at(None):
+            if kind == "coco-results":
+                label_files = sorted({sample.label_file for sample in samples})
+                results.parts, results.first_numbers = coco_results.read(file, label_files)
+            elif kind == "dota":
+                results.parts += _read_dota(file)
+            elif kind != "map":
+                results.parts += (icdar.RESULTS if kind == "icdar" else FORMATS[kind]).read(file)
+        file.raise_problems()
+    if results.first_numbers:
+        results.classes = _class_list(path, everything)
+    return results
 
 
-def match_to_samples(
-    results: Results, samples: Sequence[Sample], classes: Sequence[str], notes: list[str]
+def gather(
+    parts: Sequence[ImageLabels],
+    owners: Sequence[int | None],
+    images: int,
+    indices: Mapping[str, int],
+    classes: Sequence[str],
+    sizes: Sequence[tuple[int, int] | None],
 ) -> list[Detections]:
-    """Each sample's detections, numbered by `classes`. What is left out goes to `notes`."""
-    numbering = _class_numbers(results, classes)
-    labels = np.array([numbering[name] for name in results.classes], int)
-    if strangers := sorted({name for name in results.classes if numbering[name] < 0}):
-        if (labels < 0).all():
-            name = strangers[0] or "(none)"
-            raise InputError(
-                f"{results.sources[strangers[0]]}: the class {name!r} is not one of "
-                f"{', '.join(classes)}. Give the labels that these results belong to."
-            )
-        notes.append(f"The labels have no {', '.join(strangers)}: those detections are not scored.")
-    scores, corners = results.table()
-    index = _image_index(set(results.images), samples, notes)
-    images = [index.get(image, "") for image in results.images]
-    found = group_by_image(images, scores, corners, labels, classes)
-    nothing = Detections.none(classes)
-    matched = []
-    for sample in samples:
-        own = found.get(sample.name, nothing)
-        if results.kind == "yolo" and len(own) and own.corners.max() <= 2:
-            if sample.size is None:
-                raise InputError(f"{sample.label_file}: YOLO results need its image, for the size.")
-            own = dataclasses.replace(own, corners=own.corners * sample.size)
-        matched.append(own[own.labels >= 0])
-    return matched
+    """The detections of each of so many `images`, in pixels and in the order of their files.
 
-
-def _image_index(names: set[str], samples: Sequence[Sample], notes: list[str]) -> Mapping[str, str]:
-    """The sample that each name in the results means."""
-    known = {sample.name.casefold(): sample.name for sample in samples}
-    index = {}
-    for name in names:
-        key = name.casefold()
-        bare = key.rpartition(".")[0] if key.endswith(IMAGE_SUFFIXES) else key
-        if meant := known.get(key) or known.get(bare):
-            index[name] = meant
-    if strangers := sorted(names - index.keys()):
-        if not index or any(TILE_NAME.fullmatch(name) for name in strangers):
-            tiled = TILE_NAME.fullmatch(strangers[0])
-            fix = "Join the tiles with `rotdet merge` first." if tiled else "Check --split."
-            raise InputError(
-                f"The results name images such as {strangers[0]!r}, but the labels have names "
-                f"such as {samples[0].name!r}. {fix}"
-            )
-        notes.append(f"{len(strangers)} images, such as {strangers[0]!r}, are not in this split.")
-    return index
+    Each part has the index of its image in `owners`, and that image's size. `indices` numbers the
+    names. A part with no owner, and a name with the index -1, are left out.
+    """
+    scales = [(part.normalised and size) or (1, 1) for part, size in zip(parts, sizes, strict=True)]
+    counts = [len(part.names) for part in parts]
+    corners = quadrilaterals(parts, scales)[0]
+    labels = np.array([indices[name] for part in parts for name in part.names], int)
+    scores, owner = (
+        np.ones(len(labels)),
+        np.repeat([-1 if i is None else i for i in owners], counts),
+    )
+    for part, start in zip(parts, np.cumsum([0, *counts]), strict=False):
+        given = part.fields.get("scores", {})
+        scores[start + np.fromiter(given, int)] = list(given.values())
+        for row, ignore in part.fields.get("ignore", {}).items():
+            if ignore:
+                labels[start + row] = -1
+    rows = np.flatnonzero((labels >= 0) & (owner >= 0))
+    rows = rows[np.argsort(owner[rows], kind="stable")]
+    everything = Detections(corners, scores, labels, tuple(classes))
+    ends = np.searchsorted(owner[rows], np.arange(images + 1))
+    return [everything[rows[start:end]] for start, end in itertools.pairwise(ends)]

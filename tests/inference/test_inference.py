@@ -18,6 +18,7 @@ from rotdet.images.tiling import Sizing
 from rotdet.inference import views
 from rotdet.inference.views import plan_views
 from rotdet.labels.writing import Predicted, write_detections
+from rotdet.outputs import Outputs
 from tests.support import area_ap_by_shapely, rectangle, sample, write_tree
 
 
@@ -154,7 +155,7 @@ def test_names_stay_text_and_icdar_outlines_are_clockwise_integers(tmp_path):
     classes = ("../a/b",)
     images = [Predicted("img_1", Detections(corners, np.ones(2), np.zeros(2, int), classes))]
     for kind in ("icdar", "dota"):
-        write_detections(images, classes, kind, tmp_path)
+        write_detections(images, classes, kind, Outputs(tmp_path, "predict"))
     assert (tmp_path / "res_img_1.txt").read_text() == "0,5,0,0,10,0,10,5\n"
     assert (tmp_path / "Task1_..%2Fa%2Fb.txt").exists()
 

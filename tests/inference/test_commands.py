@@ -1,0 +1,164 @@
+"""`predict` and `evaluate`: what they read, write and keep."""
+
+import csv
+import json
+import shutil
+import types
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from rotdet.errors import InputError
+from rotdet.images.pixels import Levels
+from rotdet.inference import prediction
+from rotdet.inference.choices import Prediction, Scale
+from rotdet.inference.detector import Detector
+from rotdet.inference.scoring import score_model
+from rotdet.labels.reading import read_dataset
+from tests.support import rectangle, write_tree
+
+
+class Scripted:
+    """Stands in for a model: it gives each image the scores listed for its name, or raises."""
+
+    classes, min_score = ("boat", "truck"), 0.4
+
+    def __init__(self, script=None, trained=()):
+        self.script = script or {}
+        self.run = types.SimpleNamespace(
+            trained_on=lambda dataset: {s for s in dataset.samples if s.name in trained},
+            tuned_on=lambda dataset: set(),
+        )
+
+    def attempts(self, images, min_score, **_):
+        for image in images:
+            scores = self.script.get(getattr(image, "stem", None), [0.9])
+            scores = np.array(
+                [s for s in (scores() if callable(scores) else scores) if s >= min_score]
+            )
+            corners = np.tile(np.array(rectangle(1, 1, 9, 9), float), (len(scores), 1, 1))
+            found = corners, scores, np.zeros(len(scores), int), self.classes
+            yield Prediction(*found, scale=Scale(1, "training"), levels=Levels())
+
+    stream = attempts
+
+
+@pytest.fixture
+def predict(tmp_path, cli, monkeypatch):
+    """Runs `predict` with a given detector, in a folder whose `in` holds a, b and c.png."""
+    monkeypatch.chdir(write_tree(tmp_path, {f"in/{name}.png": (64, 64) for name in "abc"}))
+
+    def run(detector, *arguments):
+        monkeypatch.setattr(Detector, "load", lambda _: detector)
+        return cli("predict", "--model", "any", *arguments)
+
+    return run
+
+
+def written(folder):
+    return [
+        image["name"] for image in json.loads((folder / "detections.json").read_text())["images"]
+    ]
+
+
+def test_an_image_that_fails_late_is_named_and_the_rest_is_written(detector, predict, tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8))
+    noise.save("in/y.tif", save_all=True, append_images=[noise])
+    noise.save("in/z.png")
+    content = (tmp_path / "in/z.png").read_bytes()
+    write_tree(tmp_path, {"in/z.png": content[:999] + bytes(30000) + content[30999:]})
+    status, _, said = predict(detector, "in", "--out", "out")
+    assert status == 2 and "y.tif: " in said and "z.png: " in said and "skipped: 2." in said
+    assert written(tmp_path / "out") == ["a", "b", "c"]
+    assert predict(detector, "in/z.png", "--out", "out")[0] == 2
+    assert written(tmp_path / "out") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt, 130), (InputError, 2)])
+def test_a_stopped_run_keeps_what_it_finished_and_runs_again(predict, tmp_path, failure, status):
+    def fail():
+        raise failure
+
+    assert predict(Scripted({"c": fail}), "in", "--out", "out", "--draw")[0] == status
+    assert written(tmp_path / "out") == ["a", "b"] and (tmp_path / "out/UNFINISHED").exists()
+    assert predict(Scripted(), "in", "--out", "out", "--draw")[0] == 0
+    assert written(tmp_path / "out") == ["a", "b", "c"]
+    assert not (tmp_path / "out/UNFINISHED").exists()
+
+
+def test_a_killed_run_keeps_what_it_last_saved_and_runs_again(predict, tmp_path, monkeypatch):
+    def copy_as_a_kill_would_leave_it():
+        shutil.copytree("out", "killed")
+        return []
+
+    monkeypatch.setattr(prediction, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(prediction, "_WORK_PER_SAVE", 0)
+    predict(Scripted({"c": copy_as_a_kill_would_leave_it}), "in", "--out", "out", "--draw")
+    assert written(tmp_path / "killed") == ["a", "b"]
+    assert predict(Scripted(), "in", "--out", "killed", "--draw")[0] == 0
+
+
+@pytest.mark.parametrize("out", ["in", "in/found"])
+def test_its_own_pictures_and_copies_are_never_input(predict, tmp_path, out):
+    for sources in (["in"], ["in"], None):
+        sources = sources or [
+            p for p in (tmp_path / "in").iterdir() if p.suffix in (".png", ".jpg")
+        ]
+        status, output, _ = predict(
+            Scripted(), *sources, "--out", out, "--draw", "--format", "yolo"
+        )
+        assert status == 0 and "Found 3 objects scoring at least 0.4 in 3 images" in output
+    assert "in 3 images" in predict(Scripted(), f"{out}/dataset", "--out", "elsewhere")[1]
+
+
+def test_corrected_labels_are_not_replaced(predict, tmp_path):
+    arguments = "in", "--out", "out", "--format", "yolo"
+    predict(Scripted(), *arguments)
+    write_tree(tmp_path, {"out/labels/b.txt": ""})
+    status, _, said = predict(Scripted(), *arguments)
+    assert status == 2 and "b.txt: has been edited" in said
+    assert (tmp_path / "out/labels/b.txt").read_text() == ""
+
+
+def test_images_are_ordered_by_doubt_and_classes_are_counted(predict, tmp_path):
+    script = {"a": [0.9, 0.9, 0.9, 0.1], "b": [0.55], "c": [0.4, 0.3]}
+    _, output, _ = predict(Scripted(script), "in", "--out", "out", "--unsure-first")
+    rows = list(csv.reader((tmp_path / "out/unsure.csv").read_text().splitlines()))
+    assert [row[:2] for row in rows[1:]] == [["c", "1.5"], ["b", "0.5"], ["a", "0.0"]]
+    assert written(tmp_path / "out") == ["c", "b", "a"]
+    printed = " ".join(output.split())
+    assert "boat 5 truck 0" in printed and "doubt c 1.5 b 0.5 a 0.0" in printed
+
+
+def labelled(tmp_path, layout):
+    """A data set from a layout such as "train/a train/b val/c"."""
+    for place in layout.split():
+        write_tree(tmp_path, {f"{place}.png": (16, 16), f"{place}.txt": "1 1 9 1 9 9 1 9 boat"})
+    return read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("layout", "trained", "asked", "split", "names"),
+    [
+        ("a b c", "ab", None, "held-out", "c"),
+        ("a b c", "", None, "all", "abc"),
+        ("train/a train/b val/c val/d val/e", "acd", None, "held-out", "be"),
+        ("train/a train/b val/c test/d", "a", None, "test", "d"),
+        ("train/a test/b test/c test/d", "ab", None, "test", "cd"),
+        ("train/a train/b test/c", "a", "held-out", "held-out", "b"),
+    ],
+)
+def test_only_unseen_images_are_scored_by_default(tmp_path, layout, trained, asked, split, names):
+    report = score_model(Scripted(trained=set(trained)), labelled(tmp_path, layout), asked)
+    assert (report.split, report.trained_on) == (split, 0)
+    assert [sample.name for sample in report.samples] == list(names)
+
+
+def test_training_images_are_scored_only_on_request_and_counted(tmp_path, cli, monkeypatch):
+    labelled(tmp_path, "a b")
+    monkeypatch.setattr(Detector, "load", lambda _: Scripted(trained={"a", "b"}))
+    status, _, said = cli("evaluate", "--data", tmp_path, "--model", "any")
+    assert status == 2 and "with --split all" in said
+    status, output, _ = cli("evaluate", "--data", tmp_path, "--model", "any", "--split", "all")
+    assert status == 0 and "The model trained on 2 of them" in output
