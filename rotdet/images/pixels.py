@@ -60,7 +60,7 @@ class Levels:
                 f"Levels are {','.join(f'{limit:g}' for limit in limits)}. Give the values of "
                 "black and white, the lower first, such as 0,4095, or a pair for each of 3 bands."
             )
-        return self._settled(*pairs.T, "as set")
+        return self._settled(pairs[:, 0], pairs[:, 1], "as set")
 
     def for_image(self, raster: Raster) -> "Levels":
         """The levels that show this image most as the training images were shown."""

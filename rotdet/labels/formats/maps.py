@@ -165,6 +165,10 @@ def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels
                 "no label lies on a raster. Check the layer's CRS in a GIS, and that east or "
                 "longitude comes first."
             )
+    return _by_raster(layers, rasters)
+
+
+def _by_raster(layers: Sequence[_PairedLayer], rasters: Rasters) -> list[ImageLabels]:
     labelled: dict[Path, ImageLabels] = {}
     for layer in layers:
         for raster, outlines in layer.outlines.items():
