@@ -28,15 +28,7 @@ def scored(tmp_path, cli):
     return run
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        pytest.param(
-            k, marks=pytest.mark.xfail(k in ("csv", "geojson", "gpkg"), reason="no scores")
-        )
-        for k in WRITERS
-    ],
-)
+@pytest.mark.parametrize("kind", WRITERS)
 def test_everything_that_predict_writes_can_be_scored(tmp_path, scored, kind):
     """A hit, a false alarm and a hit, in images and classes with awkward names."""
     classes, stems = ("storage tank", "a,b", "a-b"), ("#1", "50% v1.2")

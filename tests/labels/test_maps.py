@@ -89,6 +89,9 @@ def test_images_of_one_place_are_told_apart_by_name_folder_or_attribute(tmp_path
     assert names(tmp_path / "kept") == {"1/a.tif": ["1"], "2/a.tif": ["2"]}
     write_layer(tmp_path / "said/ships.geojson", RINGS, kind=["a", "b"], image=["june", "may.tif"])
     assert names(tmp_path / "said") == {"june.tif": ["a"], "may.tif": ["b"]}
+    write_layer(tmp_path / "said/july.geojson", RINGS[:1], kind=["c"], image=["july"])
+    assert names(tmp_path / "said") == {"june.tif": ["a"], "may.tif": ["b"]}
+    (tmp_path / "said/july.geojson").unlink()
     write_layer(tmp_path / "said/ships.geojson", RINGS, kind=["a", "b"])
     with pytest.raises(InputError, match=r"fits both .*june.tif and .*may.tif.* Name the file"):
         read(tmp_path / "said")

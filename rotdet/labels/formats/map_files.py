@@ -105,9 +105,8 @@ def _binary(file: LabelFile) -> list[Layer]:
     start, endings = _BINARY[suffix]
     damaged = LabelError(_DAMAGED.format("a Shapefile" if suffix == ".shp" else "a GeoPackage"))
     # GDAL picks a driver by the content, and some drivers open whatever the file names.
-    with file.path.open("rb") as stream:
-        if stream.read(len(start)) != start:
-            raise damaged
+    if not file.content.startswith(start):
+        raise damaged
     if suffix == ".shp" and len(beside(file.path, (".shx", ".dbf"))) < 2:
         raise LabelError("needs its .shx and .dbf files beside it. Copy them too.")
     layers = []
@@ -115,7 +114,8 @@ def _binary(file: LabelFile) -> list[Layer]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         copy = Path(folder, f"labels{suffix}")
-        for part in (file.path, *beside(file.path, endings)):
+        copy.write_bytes(file.content)
+        for part in beside(file.path, endings):
             shutil.copyfile(part, copy.with_suffix(part.suffix.lower()))
         try:
             if suffix == ".gpkg":

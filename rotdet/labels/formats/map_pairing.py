@@ -142,11 +142,10 @@ def pair(
     """The rasters that a layer labels. `claimed` ones have a layer that is named after them."""
     under = rasters.under(features, crs)
     meant = [rasters.called(feature.image) for feature in features]
-    if any(meant):
-        namesakes = namesakes.union(*meant)
-        for raster, outlines in list(under.items()):
-            for row in [r for r in outlines if features[r].image and raster not in meant[r]]:
-                del outlines[row]
+    namesakes = namesakes.union(*meant)
+    for raster, outlines in under.items():
+        for row in [r for r in outlines if features[r].image and raster not in meant[r]]:
+            del outlines[row]
     others = {r for r in under if r not in namesakes and not (namesakes and r in claimed)}
     labelled: dict[Path, Outlines] = {}
     placed: set[int] = set()

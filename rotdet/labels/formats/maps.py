@@ -38,8 +38,7 @@ _COLUMN_TYPES: dict[str, type] = {
 def is_labels(file: LabelFile) -> bool:
     if file.path.suffix.lower() != ".json":
         return file.path.suffix.lower() in SUFFIXES
-    with file.path.open("rb") as stream:
-        return re.search(rb'"type"\s*:\s*"Feature(Collection)?"', stream.read(4096)) is not None
+    return re.search(rb'"type"\s*:\s*"Feature(Collection)?"', file.content[:4096]) is not None
 
 
 def companions(path: Path) -> list[Path]:
@@ -71,8 +70,9 @@ def _crs_of(layer: Layer, file: LabelFile, rasters: Rasters, namesakes: set[Path
     return min(systems)
 
 
-def _paired(file: LabelFile, layer: Layer, rasters: Rasters, claimed: set[Path]) -> _PairedLayer:
-    features = features_of(layer, file)
+def _paired(
+    file: LabelFile, layer: Layer, features: list[Feature], rasters: Rasters, claimed: set[Path]
+) -> _PairedLayer:
     named = rasters.named_in(layer.name) or rasters.named_in(file.path.stem)
     namesakes = {raster for raster in named if raster in rasters.places}
     if features and rasters.errors:
@@ -150,12 +150,15 @@ def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels
     rasters, found, layers = Rasters(images), [], []
     for file in files:
         with file.at(None):
-            found += [(file, layer) for layer in map_files.read_layers(file)]
-    names = {name for file, layer in found for name in (file.path.stem, layer.name)}
+            found += [(file, x, features_of(x, file)) for x in map_files.read_layers(file)]
+    names = {name for file, layer, _ in found for name in (file.path.stem, layer.name)}
     claimed = set().union(*map(rasters.named_in, names))
-    for file, layer in found:
+    # An `image` attribute that names none of the rasters means something else.
+    names_rasters = any(map(rasters.called, {f.image for *_, own in found for f in own}))
+    for file, layer, features in found:
+        meant = features if names_rasters else [f._replace(image="") for f in features]
         with file.at(None):
-            layers.append(_paired(file, layer, rasters, claimed))
+            layers.append(_paired(file, layer, meant, rasters, claimed))
     _refuse_unclear_layers(layers)
     _refuse_copies(layers)
     drawn = [layer for layer in layers if layer.features]
