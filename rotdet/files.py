@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -43,13 +44,23 @@ def escape_name(text: str) -> str:
     return f"{start}~{zlib.crc32(encoded):08x}~{end}"
 
 
+def put_in_place(draft: AnyPath, path: AnyPath) -> None:
+    """Renames `draft`. Windows refuses that while a virus scanner has either file open."""
+    for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
+        with contextlib.suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
+
+
 @contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[AnyPath]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield draft
-        draft.replace(path)
+        put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

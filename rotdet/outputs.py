@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rotdet.errors import InputError
-from rotdet.files import replacing
+from rotdet.files import put_in_place, replacing
 
 _RECORD = ".rotdet-output.json"  # One JSON object to a line, from file names to `_Entry` lists.
 _DRAFT = ".rotdet-draft-"
@@ -74,22 +74,22 @@ def without_drawings(paths: Iterable[Path]) -> list[Path]:
     return [path for path in paths if not is_drawing(path)]
 
 
-def without_copies(paths: Iterable[Path], command: str) -> list[Path]:
-    """`paths` without the files that `command` put in an output folder or below it."""
+def written_by(paths: Iterable[Path], command: str) -> set[Path]:
+    """Those of `paths` that `command` put in an output folder or below it, as it wrote them."""
 
     @functools.cache
-    def records_above(folder: Path) -> list[tuple[Path, dict[str, list[_Entry]]]]:
-        higher = [] if folder.parent == folder else records_above(folder.parent)
-        return [(folder, record), *higher] if (record := _read_record(folder)) else higher
+    def records_above(folder: str) -> list[tuple[str, dict[str, list[_Entry]]]]:
+        real = Path(folder).resolve()
+        found = ((above, _read_record(above)) for above in (real, *real.parents))
+        return [(real.relative_to(above).as_posix(), record) for above, record in found if record]
 
-    def is_copy(path: Path) -> bool:
-        return any(
-            entry.command == command and entry.size == path.stat().st_size
-            for above, record in records_above(path.parent)
-            for entry in record.get(path.relative_to(above).as_posix(), ())
-        )
-
-    return [path for path in paths if not is_copy(path)]
+    return {
+        path
+        for path in paths
+        for below, record in records_above(os.path.dirname(path))
+        for entry in record.get(f"{below}/{path.name}".removeprefix("./"), ())
+        if entry.command == command and _describes(entry, path)
+    }
 
 
 class Outputs:
@@ -155,7 +155,7 @@ class Outputs:
                 self._entries[name].append(entry)
                 with (self.folder / _RECORD).open("a", encoding="ascii") as record:
                     record.write("\n" + json.dumps({name: entry}))
-                draft.replace(path)
+                put_in_place(draft, path)
                 self._written[name] = checksum
             finally:
                 draft.unlink(missing_ok=True)

@@ -84,6 +84,16 @@ def test_the_record_does_not_grow_with_every_run(tmp_path, monkeypatch):
     assert len((tmp_path / RECORD).read_text().splitlines()) < 5
 
 
+def test_a_file_that_windows_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    def held_once(*_):
+        monkeypatch.undo()
+        raise PermissionError
+
+    monkeypatch.setattr(type(tmp_path), "replace", held_once)
+    Outputs(tmp_path, "predict").write("a.txt", "new")
+    assert (tmp_path / "a.txt").read_text() == "new"
+
+
 def test_a_folder_that_cannot_serve_is_refused_with_the_cause(tmp_path):
     write_tree(tmp_path, {"old/a.txt": "mine"})
     with pytest.raises(InputError, match=r"holds other files, such as old/a\.txt"):

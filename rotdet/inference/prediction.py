@@ -1,6 +1,8 @@
 """Runs a detector over files and folders, and writes what it finds."""
 
 import contextlib
+import glob
+import itertools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +20,7 @@ from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
 from rotdet.labels.discovery import walk
 from rotdet.labels.results import UNFINISHED
 from rotdet.labels.writing import Predicted, file_names, write_detections
-from rotdet.outputs import Outputs, without_copies, without_drawings
+from rotdet.outputs import Outputs, without_drawings, written_by
 from rotdet.plots.drawing import draw_detections
 
 UNSURE_TABLE = "unsure.csv"
@@ -43,16 +45,23 @@ def doubt(scores: np.ndarray, cut_off: float) -> float:
     return float(np.interp(scores, [cut_off / 2, cut_off, (1 + cut_off) / 2], [0, 1, 0]).sum())
 
 
+def _expanded(source: Path) -> list[Path]:
+    """Windows' shells pass on a pattern such as *.jpg as it was typed."""
+    matches = [source] if source.exists() else sorted(map(Path, glob.glob(str(source))))
+    if not matches:
+        raise InputError(f"{source}: no such file or folder.")
+    return matches
+
+
 def _find_images(sources: Sequence[Path]) -> list[Path]:
     images: dict[Path, Path] = {}
-    for source in sources:
-        if not source.exists():
-            raise InputError(f"{source}: no such file or folder.")
+    for source in itertools.chain.from_iterable(map(_expanded, sources)):
         found = [source]
         if source.is_dir():
             found = [path for path in walk(source) if path.suffix.lower() in IMAGE_SUFFIXES]
             # Some formats put copies of the images beside their labels.
-            found = without_copies(without_drawings(found), "predict") or found
+            copies = written_by(found, "predict")
+            found = [path for path in without_drawings(found) if path not in copies] or found
         if not found:
             raise InputError(f"{source}: holds no images ({', '.join(IMAGE_SUFFIXES)}).")
         images |= {path.absolute(): path for path in found}

@@ -101,10 +101,7 @@ def test_a_killed_run_keeps_what_it_last_saved_and_runs_again(predict, tmp_path,
 
 @pytest.mark.parametrize("out", ["in", "in/found"])
 def test_its_own_pictures_and_copies_are_never_input(predict, tmp_path, out):
-    for sources in (["in"], ["in"], None):
-        sources = sources or [
-            p for p in (tmp_path / "in").iterdir() if p.suffix in (".png", ".jpg")
-        ]
+    for sources in (["in"], ["in"], ["in/*.??g"]):
         status, output, _ = predict(
             Scripted(), *sources, "--out", out, "--draw", "--format", "yolo"
         )
