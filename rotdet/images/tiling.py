@@ -13,8 +13,11 @@ from rotdet import geometry
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
 from rotdet.errors import unknown
+from rotdet.images.georeference import pixel_size
 
 _MUCH_LARGER = 1.5
+_PIXEL_SIZE_SLACK = 1.15
+_MOST_HEADERS = 2000
 _SMALLEST_SIDE = 8  # Pixels; the finest stride of the detectors.
 
 
@@ -26,12 +29,28 @@ class Sizing:
     scale: float  # The usual one, and the one for any image that does not simply fit.
     fit_range: Sequence[int]  # Images with a longest side in this range shrink to `image_size`.
     object_size: float  # The diagonal of a large object, after scaling.
+    side_range: Sequence[int] = ()  # Of the training images' longest sides, where it was saved.
+    # The least, median and greatest metres to a pixel after scaling, if training had maps.
+    pixel_sizes: Sequence[float] = ()
 
     def scale_for(self, size: tuple[int, int]) -> float:
+        """The scale that training gives to an image of this width and height."""
         longest = max(size)
         if not self.fit_range or longest > _MUCH_LARGER * self.fit_range[1]:
             return self.scale
         return self.image_size / max(longest, self.fit_range[0])
+
+    def is_familiar(self, size: tuple[int, int]) -> bool | None:
+        """Whether training had images of about this size. None if that was not saved."""
+        sides = self.side_range or self.fit_range
+        return sides[0] / _MUCH_LARGER <= max(size) <= sides[1] * _MUCH_LARGER if sides else None
+
+    def scale_for_pixel_size(self, size: tuple[int, int], metres: float) -> float:
+        """That of training if it gives a pixel size that training had; else to the median one."""
+        least, median, greatest = self.pixel_sizes
+        usual = self.scale_for(size)
+        familiar = least / _PIXEL_SIZE_SLACK <= metres / usual <= greatest * _PIXEL_SIZE_SLACK
+        return usual if familiar else metres / median
 
     def scaled_area(self, size: tuple[int, int]) -> float:
         return size[0] * size[1] * self.scale_for(size) ** 2
@@ -60,7 +79,21 @@ def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: 
         sizing = Sizing(image_size, image_size / usual, (int(low), int(high)), 0)
     scales = np.array([sizing.scale_for(sample.size or (1, 1)) for sample in samples])
     large = np.quantile(np.hypot(boxes[:, 2], boxes[:, 3]) * scales[owner], 0.99)
-    return dataclasses.replace(sizing, object_size=float(large))
+    side_range = int(longest.min()), int(longest.max())
+    return dataclasses.replace(sizing, object_size=float(large), side_range=side_range)
+
+
+def with_pixel_sizes(sizing: Sizing, samples: Sequence[Sample]) -> Sizing:
+    """Adds the ground size of the pixels, if most of the images' headers give one."""
+    chosen = samples[:: math.ceil(len(samples) / _MOST_HEADERS)]
+    known = [
+        metres / sizing.scale_for(sample.size)
+        for sample in chosen
+        if sample.image and sample.size and (metres := pixel_size(sample.image))
+    ]
+    if len(known) <= len(chosen) / 2:
+        return sizing
+    return dataclasses.replace(sizing, pixel_sizes=tuple(np.quantile(known, (0, 0.5, 1)).tolist()))
 
 
 class Tile(NamedTuple):

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -15,7 +14,7 @@ _SCALE_RULES = ("auto", "training", "search")
 _REASONS = {
     "training": "as in training",
     "pixel size": "from the ground size of the pixels",
-    "search": "where the model is most confident",
+    "search": "the best of several that were tried",
     "set": "as set",
 }
 
@@ -25,10 +24,9 @@ class ViewOptions:
     """The options of `Detector.attempts` that bear on the pixels, checked."""
 
     scale: float | str
-    levels: Sequence[float]
-    bands: Sequence[int]
     scales: Sequence[float]
     flip: bool
+    levels: Levels
 
     def __post_init__(self) -> None:
         if isinstance(self.scale, str):
@@ -40,13 +38,6 @@ class ViewOptions:
             )
         if not self.scales or not all(0 < scale <= 8 for scale in self.scales):
             raise InputError(f"Scales must be above 0 and at most 8; got {list(self.scales)}.")
-        if len(self.levels) and not (
-            len(self.levels) == 2 and -math.inf < self.levels[0] < self.levels[1] < math.inf
-        ):
-            raise InputError(
-                "Levels are the pixel values that become black and white, the lower first, "
-                f"such as 0,4095; got {list(self.levels)}."
-            )
 
 
 class Scale(NamedTuple):
@@ -62,33 +53,23 @@ class Prediction(Detections):
     levels: Levels
 
 
-def _span(values: Sequence[float], digits: int) -> str:
-    least, most = (f"{float(f'{value:.{digits}g}'):g}" for value in (min(values), max(values)))
-    return least if least == most else f"{least} to {most}"
-
-
 def _images(count: int) -> str:
     return "1 image" if count == 1 else f"{count} images"
 
 
 def describe_choices(predictions: Iterable[Prediction]) -> list[str]:
-    """A few lines for the user on the scales and levels used, however many the images."""
-    factors, stretched = collections.defaultdict(list), []
+    """A line for each way in which a scale or levels were chosen, however many the images."""
+    factors, stretches = collections.defaultdict(list), collections.defaultdict(list)
     for found in predictions:
         factors[found.scale.reason].append(found.scale.factor)
         if found.levels.low:
-            stretched.append(found.levels)
-    lines = [
-        f"Scale {_span(values, 3)} for {_images(len(values))}, {_REASONS[reason]}."
-        for reason, values in factors.items()
-    ]
-    if factors.keys() - {"training", "set"}:
-        lines[-1] += " --scale sets another."
-    if stretched:
-        black = _span([value for levels in stretched for value in levels.low], 5)
-        white = _span([value for levels in stretched for value in levels.high], 5)
-        lines.append(
-            f"Levels for {_images(len(stretched))}: black at {black}, white at {white}. "
-            "--levels sets others."
-        )
+            stretches[found.levels.reason].append(str(found.levels))
+    lines = []
+    for reason, values in factors.items():
+        span = " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values))))
+        hint = "" if reason in ("training", "set") else " --scale sets another."
+        lines.append(f"Scale for {_images(len(values))}: {span} ({_REASONS[reason]}).{hint}")
+    for texts in stretches.values():
+        shown = texts[0] if len(set(texts)) == 1 else f"each its own, such as {texts[0]}"
+        lines.append(f"Levels for {_images(len(texts))}: {shown}. --levels sets others.")
     return lines

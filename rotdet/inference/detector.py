@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +15,13 @@ from rotdet.compilation import use_compilation_cache
 from rotdet.data.records import Sample
 from rotdet.detectors.stage import Candidates
 from rotdet.errors import InputError
+from rotdet.images.georeference import pixel_size
 from rotdet.images.pixels import RGB, Levels, read_window
-from rotdet.images.rasters import ImageSource, open_image
+from rotdet.images.rasters import ImageSource, Raster, open_image
 from rotdet.inference import views
-from rotdet.inference.batches import CutOffs, Runner, on_accelerator
+from rotdet.inference.batches import CutOffs, Kept, Runner, on_accelerator
 from rotdet.inference.choices import Prediction, Scale, ViewOptions
+from rotdet.inference.scale_search import FAINTEST_SCORE, Read, search_scale
 from rotdet.workdir import Run, open_model
 
 ImageLike = ImageSource | Sample
@@ -26,6 +29,7 @@ ImageLike = ImageSource | Sample
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
 _PIXELS_PER_CANDIDATE = 128
+_MOST_ENLARGED = 8  # Times the scale of training.
 
 T = TypeVar("T")
 
@@ -138,13 +142,14 @@ class Detector:
             images: Paths, arrays, Pillow images or a data set's samples.
             min_score: By default, the cut-off chosen on validation data.
             scale: The factor by which images are resized, or "auto", "training" or "search".
-            levels: The pixel values that become 0 and 255. By default they are chosen.
+            levels: The pixel values that become black and white, once or for each of three bands.
             bands: The one or three bands to use, counted from 1.
             scales: Multiples of the scale, whose detections are pooled.
             flip: Whether to pool those of the mirrored image too.
             on_progress: Called with the number of images done, fractions included.
         """
-        options = ViewOptions(scale, levels, bands, scales, flip)
+        saved = self.run.levels.with_bands(bands).with_limits(levels)
+        options = ViewOptions(scale, scales, flip, saved)
         lowest = self.min_score if min_score is None else min_score
         # Most candidates pass a cut-off meant for tracing curves, and those are not objects.
         complete = lowest if lowest > SCORING_MIN_SCORE else self.min_score or UNTUNED_MIN_SCORE
@@ -178,18 +183,15 @@ class Detector:
                 yield InputError(*error.args), None
 
     def _views_of(self, image: ImageLike, options: ViewOptions) -> Iterator[tuple[_Job, RGB]]:
-        sizing, levels = self.run.sizing, self.run.levels.with_bands(options.bands)
+        sizing = self.run.sizing
         source, exif = (
             (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
         )
-        with open_image(source, levels.bands, exif) as raster:
-            levels = levels.with_limits(options.levels or ()).for_image(raster)
+        with open_image(source, options.levels.bands, exif) as raster:
+            levels = options.levels.for_image(raster)
             # A view and its mirror image share a window.
             read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
-            if isinstance(options.scale, str):
-                scale = Scale(sizing.scale_for(raster.size), "training")
-            else:
-                scale = Scale(options.scale, "set")
+            scale = self._scale_for(options.scale, raster, read, isinstance(image, Sample))
             planned = list(
                 views.plan_views(sizing, raster.size, options.scales, options.flip, scale.factor)
             )
@@ -197,3 +199,30 @@ class Detector:
                 pixels = read(view.tile.window, view.tile.size)[:, :: -1 if view.mirrored else 1]
                 job = _Job(view, number / len(planned), scale, levels)
                 yield job, views.padded(sizing, pixels, square=on_accelerator())
+
+    def _scale_for(self, asked: float | str, raster: Raster, read: Read, labelled: bool) -> Scale:
+        if not isinstance(asked, str):
+            return Scale(asked, "set")
+        sizing = self.run.sizing
+        usual = Scale(sizing.scale_for(raster.size), "training")
+        if asked == "auto" and sizing.pixel_sizes and (metres := pixel_size(raster.file)):
+            factor = sizing.scale_for_pixel_size(raster.size, metres)
+            if factor > _MOST_ENLARGED * usual.factor:
+                raise InputError(
+                    f"{raster.file}: its pixels are {metres:.3g} m wide, and the model works at "
+                    f"{sizing.pixel_sizes[1]:.3g} m, so its objects would not show. "
+                    "If the image's georeference is wrong, give --scale search."
+                )
+            return usual if factor == usual.factor else Scale(factor, "pixel size")
+        familiar = sizing.is_familiar(raster.size)
+        # Where the model does not say, a data set being scored is taken to be of its own kind.
+        if asked == "training" or (
+            asked == "auto" and (labelled if familiar is None else familiar)
+        ):
+            return usual
+
+        def detect(windows: Sequence[RGB]) -> list[Kept]:
+            padded = [views.padded(sizing, pixels, square=True) for pixels in windows]
+            return self._runner.run(self.variables, padded, CutOffs(FAINTEST_SCORE, math.inf))
+
+        return Scale(search_scale(sizing, raster.size, read, detect), "search")

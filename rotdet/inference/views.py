@@ -47,6 +47,12 @@ def usual_side(sizing: Sizing) -> int:
     return _sides(sizing)[0 if sizing.fit_range else -1]
 
 
+def roomy_side(sizing: Sizing) -> int:
+    """The least that holds a large object twice over, or else that of a tile."""
+    sides = _sides(sizing)
+    return next((side for side in sides if side >= 2 * sizing.object_size), sides[-1])
+
+
 def padded(sizing: Sizing, pixels: RGB, square: bool) -> RGB:
     """`pixels` at the top left of one of a few shapes. There are fewer still if `square`."""
     height, width, _ = pixels.shape
