@@ -11,15 +11,16 @@ from rotdet.cli.tables import print_table
 from rotdet.cli.view_flags import add_bands
 from rotdet.data.records import Dataset, Problem
 from rotdet.errors import InputError
-from rotdet.files import escape_name, output_files
+from rotdet.files import escape_name
 from rotdet.labels.reading import read_dataset
 from rotdet.labels.summary import ANGLE_EDGES, QUANTILES, summarise
+from rotdet.outputs import Outputs
 
 
 def _print(summary: dict[str, Any]) -> None:
     splits = summary["splits"]
     print(f"Format: {summary['format']}\n")
-    counts = ("images", "objects", "ignored", "empty", "missing_images")
+    counts = ("images", "objects", "ignored", "upright", "empty", "missing_images")
     print_table(
         [("", *splits), *((c.replace("_", " "), *(s[c] for s in splits.values())) for c in counts)]
     )
@@ -46,15 +47,15 @@ def _draw(dataset: Dataset, arguments: Namespace, broken: set[Path]) -> None:
         count = min(arguments.draw_count, len(pictured))
         for sample in (pictured[index * len(pictured) // count] for index in range(count)):
             chosen[escape_name(f"{split}_{sample.name}.jpg")] = sample
-    with output_files(arguments.draw, chosen):
-        for name, sample in console.tracked(chosen.items(), len(chosen), "Drawing"):
-            picture = draw_labels(sample, dataset.classes, Levels(arguments.bands))
-            picture.save(arguments.draw / name, quality=90)
+    outputs = Outputs(arguments.draw, "inspect", chosen)
+    for name, sample in console.tracked(chosen.items(), len(chosen), "Drawing"):
+        outputs.draw(name, draw_labels(sample, dataset.classes, Levels(arguments.bands)))
     console.say(f"Drew {len(chosen)} images in {arguments.draw}.")
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    command.add_argument("paths", type=Path, nargs="*", metavar="DATA", help=DATA_HELP)
+    command.add_argument("--data", type=Path, action="append", default=[], help="more data to join")
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument("--draw", type=Path, metavar="DIR", help="draw the labels on their images")
     command.add_argument("--draw-count", type=int, default=50, metavar="N", help="per split (50)")
@@ -63,8 +64,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    dataset = read_dataset(arguments.data, arguments.data_format, strict=False)
-    summary = summarise(dataset)
+    dataset = read_dataset(arguments.paths + arguments.data, arguments.data_format, strict=False)
+    summary = summarise(dataset, arguments.bands)
     if arguments.json:
         print(json.dumps(summary))
     else:
@@ -73,4 +74,5 @@ def run(arguments: Namespace) -> None:
     if arguments.draw:
         _draw(dataset, arguments, {Path(error.file) for error in errors})
     if errors:
-        raise InputError(f"{errors[0]}" + f" ({len(errors) - 1} more errors)" * (len(errors) > 1))
+        more = f" ({len(errors) - 1} more errors)" if len(errors) > 1 else ""
+        raise InputError(f"{errors[0]}{more}")

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -20,6 +20,13 @@ class Problem(NamedTuple):
     line: int | None
     message: str
     fatal: bool = False
+    files: Sequence[Path] = ()  # All that it is about, where `file` is an example or their folder.
+
+    @classmethod
+    def about(cls, files: Sequence[Path], what: str, fix: str = "") -> list["Problem"]:
+        """One note for all of `files`, or none if there are none."""
+        message = f"{what}: {len(files)}, such as this one. {fix}".rstrip()
+        return [cls(file, None, message, files=files) for file in files[:1]]
 
     def __str__(self) -> str:
         return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.message}"
@@ -130,6 +137,9 @@ class Dataset:
         exact = {name: number for number, name in enumerate(classes)}
         alike = {class_key(name): number for name, number in exact.items()}
         table = np.array([exact.get(n, alike.get(class_key(n), -1)) for n in self.classes], int)
+        if self.format == "yolo" and (table < 0).all() and all(map(str.isdigit, classes)):
+            # Classes that are named by number are those of YOLO labels that came with no names.
+            table = np.array([exact.get(str(number), -1) for number in range(len(table))], int)
         renumbered = {}
         for sample in self.samples:
             labels = table[sample.labels]
@@ -178,6 +188,12 @@ class Detections:
     @property
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
+
+    def on_map(self, image: Any, crs: str | None = None) -> Any:
+        """Their centres, lengths and widths in metres, and bearings, as a `MapObjects`."""
+        from rotdet.images.georeference import on_map
+
+        return on_map(self.corners, image, crs)
 
 
 def unique_names(paths: Sequence[Path]) -> list[str]:

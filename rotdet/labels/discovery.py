@@ -1,148 +1,156 @@
-"""Finds the label files and images behind a path, and tells their format."""
+"""Finds the files behind a path: a folder, a zip, a YAML file or one file of labels."""
 
+import contextlib
 import dataclasses
+import errno
 import hashlib
+import lzma
 import os
-import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
+from rotdet.data.records import Problem
 from rotdet.errors import InputError
 from rotdet.files import cache_folder
 from rotdet.images.rasters import IMAGE_SUFFIXES
-from rotdet.labels.formats import FORMATS, yolo
-from rotdet.labels.formats.base import MAX_FILE_BYTES, LabelFile
-from rotdet.labels.formats.rows import first_rows
+from rotdet.labels.descriptions import YAML_SUFFIXES, Description, describe
+from rotdet.outputs import without_drawings
 
-# Official downloads also hold upright boxes and masks, under the same names as the real files.
-_EXTRAS = re.compile(r"_hbb$|task2_gt$|^horizontal bounding boxes$|^landmask$|^segmentations$")
-_NOT_LABELS = re.compile(r"(readme|licen[cs]e|classes|predefined_classes|sysdata)(\..*)?$")
-_YAML = (".yaml", ".yml")
-_MOST_FILES_SAMPLED = 40
 _MAX_EXPANSION = 200  # A zip of labels and images expands by far less.
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeDecodeError)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Listing:
-    root: Path
+    path: Path  # As it was given.
+    root: Path  # The names of the folders below this tell splits and pair files.
     files: list[Path]
-    description: yolo.Description | None
-    extras: Sequence[Path] = ()  # Folders that were passed over.
-
-    def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.name.lower().endswith(suffixes)]
-
-    def candidates(self, suffix: str) -> list[Path]:
-        return [
-            path for path in self.with_suffix(suffix) if not _NOT_LABELS.match(path.name.lower())
-        ]
+    descriptions: list[Description]
+    is_one_file: bool = False  # Then `files` also has the images near it, which it need not label.
 
 
-def walk(folder: Path) -> list[Path]:
-    """Every file below `folder` but hidden ones and those of rotdet's own runs."""
-    files, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+def _is_workdir(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        record = (folder / "run.json").read_bytes()
+        return b'"format_version"' in record and b'"rotdet"' in record
+    return False
+
+
+def walk(folder: Path, problems: list[Problem] | None = None) -> list[Path]:
+    """Every file below `folder` but hidden ones, and rotdet's own workdirs and drawings."""
+    files: list[Path] = []
+    visited, problems = set(), [] if problems is None else problems
+
+    def note(error: OSError) -> None:
+        problems.append(Problem(Path(error.filename), None, f"skipped: {error.strerror}."))
+
+    for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
         real, base = os.path.realpath(parent), Path(parent)
-        if real in visited or (base != folder and "run.json" in names):
+        if base != folder and "run.json" in names and _is_workdir(base):
+            problems.append(Problem(base, None, "skipped: it is a workdir of rotdet."))
+            visited.add(real)
+        if real in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        files += [base / name for name in sorted(names) if not name.startswith(".")]
+        found = [base / name for name in sorted(names) if not name.startswith(".")]
+        # Only a folder with a hidden file can hold the record of what rotdet drew.
+        kept = found if len(found) == len(names) else without_drawings(found)
+        if len(kept) < len(found):
+            problems += Problem.about(sorted({*found} - {*kept}), "rotdet's drawings are left out")
+        files += kept
     return files
 
 
-def open_zip(path: Path) -> zipfile.ZipFile:
+@contextlib.contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """A zip whose faults, also those found while reading from it, are an `InputError`."""
     try:
-        archive = zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
-        raise InputError(f"{path}: not a complete zip file. Download or pack it again.") from None
-    expanded = sum(member.file_size for member in archive.infolist())
-    if expanded > max(1 << 28, _MAX_EXPANSION * path.stat().st_size):
-        raise InputError(f"{path}: expands over {_MAX_EXPANSION} times. Unpack it yourself.")
-    if any(member.flag_bits & 1 for member in archive.infolist()):
-        raise InputError(f"{path}: needs a password. Unpack it yourself.")
-    return archive
+        with zipfile.ZipFile(path) as archive:
+            expanded = sum(member.file_size for member in archive.infolist())
+            if expanded > max(1 << 28, _MAX_EXPANSION * path.stat().st_size):
+                raise InputError(
+                    f"{path}: expands over {_MAX_EXPANSION} times. Unpack it yourself."
+                )
+            if any(member.flag_bits & 1 for member in archive.infolist()):
+                raise InputError(f"{path}: needs a password. Unpack it yourself.")
+            yield archive
+    except NotImplementedError:
+        raise InputError(
+            f"{path}: uses a compression, such as Deflate64, that Python lacks. Unpack it yourself."
+        ) from None
+    except (*_ZIP_FAULTS, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # The disk's fault. Damaged bzip2 data and bad offsets are the zip's.
+        raise InputError(f"{path}: is damaged or incomplete. Download or pack it again.") from None
 
 
 def _unpacked(path: Path) -> Path:
+    """The zip's files, in the cache."""
     with open_zip(path) as archive:
         members = [(item.filename, item.CRC, item.file_size) for item in archive.infolist()]
         key = hashlib.sha256(repr(members).encode()).hexdigest()[:24]
         folder = cache_folder() / "zips" / key / path.name
-        if not folder.exists():
+        if folder.exists():
+            return folder
+        try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             draft = Path(tempfile.mkdtemp(dir=folder.parent))
             try:
                 archive.extractall(draft)
-                if not folder.exists():
+                if not folder.exists():  # Another process may have been quicker.
                     draft.rename(folder)
-            except zipfile.BadZipFile as error:
-                raise InputError(
-                    f"{path}: is damaged ({error}). Download or pack it again."
-                ) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
+        except OSError as error:
+            if error.errno in (None, errno.EINVAL):
+                raise
+            raise InputError(
+                f"{path}: could not be unpacked in {cache_folder()}: {error.strerror}. Set "
+                "ROTDET_CACHE to a folder that can be written to, or unpack it yourself."
+            ) from None
     return folder
 
 
-def _only_description(paths: Iterable[Path]) -> yolo.Description | None:
-    found = [description for path in paths if (description := yolo.describe(path))]
-    if any(other.names != found[0].names for other in found):
-        names = " and ".join(str(description.path) for description in found[:2])
-        raise InputError(f"{names} name different classes. Give the one you mean as the data.")
-    return found[0] if found else None
+def _walk_all(folders: set[Path], problems: list[Problem]) -> list[Path]:
+    outermost = [f for f in sorted(folders) if folders.isdisjoint(f.parents) and f.is_dir()]
+    return sorted(file for folder in outermost for file in walk(folder, problems))
 
 
-def list_data(path: Path) -> Listing:
-    """The files of a data set given as a folder, a zip, a YAML file or one file of labels."""
+def _common_root(paths: list[Path]) -> Path:
+    try:
+        return Path(os.path.commonpath(paths))
+    except ValueError:  # They are on different drives.
+        return Path()
+
+
+def list_data(path: Path, problems: list[Problem]) -> Listing:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     if path.is_dir() or path.suffix.lower() == ".zip":
         root = path if path.is_dir() else _unpacked(path)
-        everything = walk(root)
-        folders = {file.parent for file in everything}
-        extras = {
-            f for f in folders if any(_EXTRAS.search(n.lower()) for n in f.parts[len(root.parts) :])
-        }
-        files = [file for file in everything if file.parent not in extras]
-        yamls = (file for file in files if file.name.lower().endswith(_YAML))
-        return Listing(root, files, _only_description(yamls), sorted(extras))
-    if path.suffix.lower() in _YAML:
-        description = yolo.describe(path)
-        if description is None or not any(description.splits.values()):
-            raise InputError(f"{path}: needs `names`, and a `train`, `val` or `test` that exists.")
-        named = description.folders()
-        files = sorted({file for folder in named for file in walk(folder)})
-        return Listing(Path(os.path.commonpath([path.resolve(), *named])), files, description)
-    root = path.parent
+        files = walk(root, problems)
+        yamls = [file for file in files if file.name.lower().endswith(YAML_SUFFIXES)]
+        descriptions = [found for file in yamls if (found := describe(file, within=root))]
+        return Listing(path, root, files, descriptions)
+    if path.suffix.lower() in YAML_SUFFIXES:
+        description = describe(path)
+        if description and description.fault and not description.splits:
+            raise InputError(f"{path}: {description.fault}")
+        if description is None or not description.splits:
+            raise InputError(
+                f"{path}: needs `names`, and a `train`, `val` or `test` that exists. "
+                "Correct those paths, or give the folder of the data instead."
+            )
+        root = _common_root([path.resolve(), *description.folders])
+        return Listing(path, root, _walk_all(description.folders, problems), [description])
+    root, file = path.parent, path
     if root.resolve().name.lower() in ("annotations", "labels", "labeltxt"):
-        root, path = root.resolve().parent, root.resolve() / path.name
-    images = [file for file in walk(root) if file.suffix.lower() in IMAGE_SUFFIXES]
-    return Listing(root, [path, *images], None)
-
-
-def recognise(listing: Listing) -> list[str]:
-    """The format of the files of each suffix that holds labels."""
-    found: dict[str, str] = {}
-    samples: dict[str, list[LabelFile]] = {}
-    for name, candidate in FORMATS.items():
-        suffix = candidate.suffix
-        if suffix not in samples:
-            paths = listing.candidates(suffix)
-            if suffix != ".gt":
-                paths = [path for path in paths if 0 < os.path.getsize(path) <= MAX_FILE_BYTES]
-            samples[suffix] = list(map(LabelFile, paths[:: len(paths) // _MOST_FILES_SAMPLED + 1]))
-        if suffix not in found and candidate.recognises(samples[suffix]):
-            found[suffix] = name
-    if found:
-        return list(found.values())
-    # Text that fits no format is read as the likeliest one, whose errors name the line.
-    stems = {image.stem.casefold() for image in listing.with_suffix(*IMAGE_SUFFIXES)}
-    paired = any(path.stem.casefold() in stems for path in listing.candidates(".txt"))
-    if paired or any(len(row) > 4 for row in first_rows(samples[".txt"])):
-        return ["yolo" if listing.description else "dota"]
-    return []
+        root, file = root.resolve().parent, root.resolve() / path.name
+    images = [image for image in walk(root) if image.name.lower().endswith(IMAGE_SUFFIXES)]
+    return Listing(path, root, [file, *images], [], is_one_file=True)

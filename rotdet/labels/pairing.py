@@ -1,106 +1,254 @@
 """Pairs labels with images: by name, then by nearness in the folder tree."""
 
+import contextlib
+import dataclasses
 import filecmp
+import os
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from rotdet.data.records import Problem
+from rotdet.data.records import Problem, unique_names
+from rotdet.files import escape_name
+from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
 from rotdet.labels.splits import split_of
 
 _IMAGE_FOLDERS = {"images", "jpegimages", "allimages"}
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each image's name.
+_MOST_COMPARED = 100  # Namesakes that no folder name tells apart.
+_BYTES_COMPARED = 1 << 18
 
-Nearness = tuple[int, bool, bool]
-
-
-def _place(sheet: ImageLabels, root: Path) -> tuple[str, ...]:
-    """The names that tell where a sheet belongs, outermost first."""
-    *folders, file = sheet.file.path.parts[len(root.parts) :]
-    return (*folders, file, *sheet.image.parts[:-1]) if sheet.shares_file else tuple(folders)
+Place = tuple[str, ...]  # The names of a file's folders below its data's root, outermost first.
 
 
-def split_of_sheet(sheet: ImageLabels, image: Path | None, root: Path) -> str | None:
-    from_image = split_of(image.parts[len(root.parts) : -1]) if image else None
-    return split_of(_place(sheet, root)) or from_image
+def stem_key(name: str) -> str:
+    """Equal for the names of files that belong together. macOS spells accents its own way."""
+    return unicodedata.normalize("NFC", name.rpartition(".")[0] or name).casefold()
 
 
-def drop_copies(sheets: list[ImageLabels], root: Path, listed: bool) -> list[ImageLabels]:
+class ImageFile(NamedTuple):
+    path: Path
+    place: Place
+    stem: str
+
+    @classmethod
+    def below(cls, root: Path, paths: Iterable[Path]) -> list["ImageFile"]:
+        depth = len(root.parts)
+        return [cls(path, path.parts[depth:-1], stem_key(path.name)) for path in paths]
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Entry:
+    """One image's labels, on their way to becoming a sample."""
+
+    labels: ImageLabels
+    format: str
+    place: Place
+    stem: str
+    image: ImageFile | None = None
+    split: str | None = None
+
+    @classmethod
+    def below(cls, root: Path, labels: ImageLabels, data_format: str) -> "Entry":
+        place = labels.file.path.parts[len(root.parts) :]
+        # A file of many images is like a folder of them: val.json names a split.
+        place = (*place, *labels.image.parts[:-1]) if labels.shares_file else place[:-1]
+        return cls(labels, data_format, place, stem_key(labels.image.name))
+
+    @property
+    def file(self) -> Path:
+        return self.labels.file.path
+
+    @property
+    def split_by_folder(self) -> str | None:
+        return split_of(self.place) or (split_of(self.image.place) if self.image else None)
+
+
+def _may_pair(here: Place, there: Place) -> bool:
+    splits = {split_of(here), split_of(there)} - {None}
+    return len(splits) < 2 or ("trainval" in splits and "test" not in splits)
+
+
+def _nearness(entry: Entry, image: ImageFile) -> tuple[int, bool, bool]:
+    split = split_of(entry.place)
+    shared = len({*entry.place} & {*image.place}) + (bool(split) and split == split_of(image.place))
+    named_alike = image.path.name in (entry.labels.image.name, entry.file.stem)
+    return shared, named_alike, image.path.parent.name.lower() in _IMAGE_FOLDERS
+
+
+def _labelled_twice(entry: Entry, rival: Entry) -> Problem:
+    if entry.format != rival.format:
+        first, second = sorted((entry.format, rival.format))
+        fix = f"The data holds {first} and {second} labels: choose with --data-format {first}."
+    elif versions := [
+        name
+        for name, reader in FORMATS.items()
+        if name.startswith(f"{entry.format}-v")
+        and len(reader.select([entry.file, rival.file])) == 1
+    ]:
+        fix = f"Choose a version with --data-format {' or '.join(versions)}."
+    else:
+        fix = "Remove one, or give the images and only one set of labels, each with --data."
+    return Problem(entry.file, None, f"labels the same image as {rival.file}. {fix}", fatal=True)
+
+
+def _pair_nearest(
+    entries: list[Entry], images: list[ImageFile], candidates: Iterable[tuple[Entry, ImageFile]]
+) -> list[Problem]:
+    """Pairs the nearest first, and returns a problem for each toss-up."""
+    if min(len(entries), len(images)) > _MOST_COMPARED:
+        message = (
+            f"{len(images)} images have its name, and no folder's name tells which is its own. "
+            "Put each label file beside its image."
+        )
+        return [Problem(entries[0].file, None, message, fatal=True)]
+    fits = {(e, i): _nearness(e, i) for e, i in candidates if _may_pair(e.place, i.place)}
+    owners: dict[ImageFile, Entry] = {}
+    for entry, image in sorted(fits, key=fits.__getitem__, reverse=True):
+        if not entry.image and image not in owners:
+            entry.image, owners[image] = image, entry
+    problems = []
+    for (entry, image), nearness in fits.items():
+        own, owner = entry.image, owners.get(image)
+        if owner and not own and fits[owner, image] == nearness:
+            problems.append(_labelled_twice(entry, owner))
+        tied = not owner and own and fits[entry, own] == nearness
+        if own and tied and not filecmp.cmp(own.path, image.path, shallow=False):
+            message = f"fits both {own.path} and {image.path}. Remove or rename one."
+            problems.append(Problem(entry.file, None, message, fatal=True))
+    return problems
+
+
+def _pair_namesakes(entries: list[Entry], images: list[ImageFile]) -> list[Problem]:
+    """Pairs first where the same telling names are on both sides, which takes linear time."""
+
+    def names(place: Place) -> frozenset[str]:
+        return frozenset((*place, f"/{split_of(place)}") if split_of(place) else place)
+
+    # A name tells if both labels and images lie below it: `site7` does, `labels` does not.
+    telling = {n for e in entries for n in names(e.place)} & {
+        n for i in images for n in names(i.place)
+    }
+    groups: dict[frozenset[str], tuple[list[Entry], list[ImageFile]]] = defaultdict(
+        lambda: ([], [])
+    )
+    for entry in entries:
+        groups[names(entry.place) & telling][0].append(entry)
+    for image in images:
+        groups[names(image.place) & telling][1].append(image)
+    matched = [key for key, group in groups.items() if all(group)]
+    common = frozenset.intersection(*groups)
+
+    def plausible(entry: Entry, image: ImageFile) -> bool:
+        """Where sister folders hold pairs, one's stray label is not for another's stray image."""
+        here, there = names(entry.place) & telling, names(image.place) & telling
+        if here & there != common or matched in ([], [common]):
+            return here <= there or there <= here
+        in_image_folder = image.path.parent.name.lower() in _IMAGE_FOLDERS
+        beside = entry.place[:-1] == image.place[:-1] or entry.place == image.place[:-1]
+        return entry.place == image.place or (in_image_folder and beside) or here != there
+
+    problems = []
+    for own_entries, own_images in groups.values():
+        pairs = ((e, i) for e in own_entries for i in own_images if plausible(e, i))
+        problems += _pair_nearest(own_entries, own_images, pairs)
+    taken = {entry.image for entry in entries}
+    rest, free = [e for e in entries if not e.image], [i for i in images if i not in taken]
+    if not problems and min(len(rest), len(free)) <= _MOST_COMPARED:
+        problems += _pair_nearest(
+            rest, free, ((e, i) for e in rest for i in free if plausible(e, i))
+        )
+    return problems
+
+
+def restore_names(entries: Sequence[Entry], images: Sequence[ImageFile]) -> None:
+    """Gives the entries that a tool has renamed the names of their images again."""
+    stems = {image.stem for image in images}
+    if strangers := [entry for entry in entries if not entry.image and entry.stem not in stems]:
+        # `predict` calls day/a.png and night/a.png day_a and night_a.
+        written = zip(unique_names([image.path for image in images]), images, strict=True)
+        renamed = {stem_key(f"{escape_name(name)}."): image for name, image in written}
+        for entry in strangers:
+            if (whole := stem_key(entry.file.name)) in stems and not entry.labels.shares_file:
+                entry.stem = whole  # As for a.jpg.txt beside a.jpg.png.
+            elif image := renamed.get(entry.stem):
+                entry.place, entry.stem = (*entry.place, *image.place), image.stem
+            elif (plain := _UPLOAD_PREFIX.sub("", entry.stem)) in stems:
+                entry.stem = plain
+
+
+def pair_images(entries: Sequence[Entry], images: Sequence[ImageFile]) -> list[Problem]:
+    """Gives each entry that lacks one an image of its name, never from another split's folder."""
+    offered, claimants = defaultdict(list), defaultdict(list)
+    for image in images:
+        offered[image.stem].append(image)
+    for entry in entries:
+        if not entry.image:
+            claimants[entry.stem].append(entry)
+    problems = []
+    for stem, namesakes in claimants.items():
+        if len(namesakes) == len(offered[stem]) == 1:
+            (entry,), (image,) = namesakes, offered[stem]
+            entry.image = image if _may_pair(entry.place, image.place) else None
+        elif offered[stem]:
+            problems += _pair_namesakes(namesakes, offered[stem])
+    return problems
+
+
+def rivalries(entries: Sequence[Entry]) -> list[Problem]:
+    """Errors for the entries that have no image because they label that of another."""
+    lonely = [entry for entry in entries if not entry.image]
+    stems, problems = {entry.stem for entry in lonely}, []
+    owners: dict[str, dict[object, Entry]] = defaultdict(dict)
+    for entry in entries:
+        if entry.image and entry.stem in stems:
+            owners[entry.stem].setdefault((entry.format, entry.split_by_folder), entry)
+    seen: dict[object, Entry] = {}
+    for entry in lonely:
+        rivals = [
+            owner
+            for owner in owners[entry.stem].values()
+            if owner.format != entry.format
+            and _may_pair(entry.place, (owner.split_by_folder or "",))
+        ]
+        # With no image to tell by, namesakes in a split conflict unless their classes differ.
+        where = entry.stem, split_of(entry.place), entry.labels.image.parts[:-1]
+        rivals += [seen.setdefault((where, name), entry) for name in {*entry.labels.names}]
+        problems += [_labelled_twice(entry, rival) for rival in rivals if rival is not entry][:1]
+    return problems
+
+
+def copies_in_splits(entries: Sequence[Entry], listed: bool) -> set[Entry]:
     """HRSC2016 and SSDD ship each XML file twice: in a folder of all, and in its split's folder.
 
     With lists of images the folder of all is kept, and otherwise the one that tells the split.
     """
     identical = defaultdict(list)
-    for sheet in sheets:
-        if sheet.file.path.suffix == ".xml" and not sheet.shares_file:
-            identical[sheet.file.path.name, sheet.file.content].append(sheet)
-    copies: set[ImageLabels] = set()
+    for entry in entries:
+        if entry.file.name.endswith(".xml") and not entry.labels.shares_file:
+            identical[entry.file.name, entry.labels.file.content].append(entry)
+    copies: set[Entry] = set()
     for twins in identical.values():
-        placed = [sheet for sheet in twins if split_of(_place(sheet, root))]
-        unplaced = [sheet for sheet in twins if sheet not in placed]
+        placed = [entry for entry in twins if split_of(entry.place)]
+        unplaced = [entry for entry in twins if not split_of(entry.place)]
         copies.update((unplaced + placed)[1:] if listed else unplaced if placed else ())
-    return [sheet for sheet in sheets if sheet not in copies]
+    return copies
 
 
-def _nearness(sheet: ImageLabels, image: Path, root: Path) -> Nearness | None:
-    """How well an image fits a sheet of its name; None if they are in different splits."""
-    here, there = _place(sheet, root), image.parts[len(root.parts) : -1]
-    splits = {split_of(here), split_of(there)} - {None}
-    if len(splits) > 1 and ("trainval" not in splits or "test" in splits):
-        return None
-    shared = len(set(here) & set(there)) + len(splits) * (split_of(here) == split_of(there))
-    return shared, image.name == sheet.image.name, image.parent.name.lower() in _IMAGE_FOLDERS
+def repeated_images(images: Sequence[ImageFile], originals: Sequence[ImageFile]) -> set[ImageFile]:
+    """Those of `images` that have the name, the size and the middle bytes of an original."""
 
+    def mark(image: ImageFile) -> object:
+        with contextlib.suppress(OSError), image.path.open("rb") as stream:
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(max(0, size - _BYTES_COMPARED) // 2)
+            return image.stem, size, hash(stream.read(_BYTES_COMPARED))
+        return image.path
 
-def _conflicts(
-    sheets: list[ImageLabels],
-    fits: dict[tuple[ImageLabels, Path], Nearness],
-    pairs: dict[ImageLabels, Path],
-    root: Path,
-) -> Iterator[tuple[ImageLabels, str]]:
-    """The sheets of one name whose pairing was a toss-up."""
-    owners = {image: sheet for sheet, image in pairs.items()}
-    twice = (
-        "labels the same image as {}. Keep one set of labels or, for DOTA, choose one with "
-        "--data-format dota-v1.0 or dota-v1.5."
-    )
-    for (sheet, image), nearness in fits.items():
-        own, owner = pairs.get(sheet), owners.get(image)
-        if owner and not own and fits[owner, image] == nearness:
-            yield sheet, twice.format(owner.file.path)
-        if (
-            own
-            and not owner
-            and fits[sheet, own] == nearness
-            and not filecmp.cmp(own, image, False)
-        ):
-            yield sheet, f"fits both {own} and {image}. Remove or rename one."
-    # With no image to tell by, namesakes in a split conflict unless their classes differ.
-    seen: dict[object, ImageLabels] = {}
-    for sheet in (sheet for sheet in sheets if sheet not in pairs):
-        where = split_of(_place(sheet, root)), sheet.image.parent
-        rivals = {seen.setdefault((where, name), sheet) for name in sheet.names} - {sheet}
-        if rivals:
-            yield sheet, twice.format(rivals.pop().file.path)
-
-
-def pair_images(
-    sheets: Sequence[ImageLabels], images: Sequence[Path], root: Path, problems: list[Problem]
-) -> dict[ImageLabels, Path]:
-    """Each sheet's image. A sheet never takes an image from another split's folder."""
-    named: dict[str, tuple[list[ImageLabels], list[Path]]] = defaultdict(lambda: ([], []))
-    for sheet in sheets:
-        named[sheet.image.stem.casefold()][0].append(sheet)
-    for image in images:
-        named[image.stem.casefold()][1].append(image)
-    everything: dict[ImageLabels, Path] = {}
-    for claimants, offered in named.values():
-        fits = {(s, i): near for s in claimants for i in offered if (near := _nearness(s, i, root))}
-        pairs: dict[ImageLabels, Path] = {}
-        for sheet, image in sorted(fits, key=fits.__getitem__, reverse=True):
-            if sheet not in pairs and image not in pairs.values():
-                pairs[sheet] = image
-        for sheet, message in _conflicts(claimants, fits, pairs, root):
-            problems.append(Problem(sheet.file.path, None, message, fatal=True))
-        everything |= pairs
-    return everything
+    stems = {image.stem for image in images} & {image.stem for image in originals}
+    known = {mark(image) for image in originals if image.stem in stems}
+    return {image for image in images if image.stem in stems and mark(image) in known}

@@ -1,184 +1,157 @@
 """Reads a data set in any format into records."""
 
+import dataclasses
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from rotdet.data.records import Dataset, Problem, unique_names
+import numpy as np
+
+from rotdet.data.records import Dataset, Problem, Sample, unique_names
 from rotdet.errors import InputError, unknown
 from rotdet.images.rasters import IMAGE_SUFFIXES
-from rotdet.labels import pairing, splits
-from rotdet.labels.classes import name_classes
-from rotdet.labels.discovery import Listing, list_data, recognise
+from rotdet.labels import joining
+from rotdet.labels.classes import classes_of, join_classes
+from rotdet.labels.discovery import list_data
 from rotdet.labels.formats import FORMATS
-from rotdet.labels.formats.base import Format, ImageLabels, LabelFile
-from rotdet.labels.formats.rows import first_rows, is_number
+from rotdet.labels.pairing import Entry, ImageFile
+from rotdet.labels.recognition import LABEL_SUFFIXES, MAP_FORMAT
 from rotdet.labels.samples import make_samples
+from rotdet.labels.sources import Source, read_source, without_extras
+from rotdet.labels.splits import SPLIT_ORDER
+
+PathLike = str | os.PathLike[str]
+_FORMAT_NAMES = (*FORMATS, MAP_FORMAT)
+_HANDFUL = 5  # So many rotated boxes may all be upright by chance.
 
 
-def _choose_format(path: Path, listing: Listing, requested: str | None) -> tuple[str, str]:
-    """The format to read, and a hint to add to errors if the files look like another."""
-    found = recognise(listing)
-    if requested:
-        name = requested.lower()
-        if name not in FORMATS:
-            raise unknown("data format", requested, FORMATS)
-        agrees = not found or any(name.startswith(other) for other in found)
-        return (
-            name,
-            "" if agrees else f" The files look like {found[0]}: use --data-format {found[0]}.",
+def _read_sources(
+    paths: Sequence[Path], requested: str | None, problems: list[Problem]
+) -> list[Source]:
+    sources = []
+    for path in paths:
+        listing = without_extras(list_data(path, problems), problems)
+        images = [file for file in listing.files if file.name.lower().endswith(IMAGE_SUFFIXES)]
+        sources.append(Source(listing, ImageFile.below(listing.root, images)))
+    stems = {image.stem for source in sources for image in source.images}
+    real, seen = joining.RealPaths(sources), set[object]()
+    for source in sources:
+        if seen:  # One source may lie inside another.
+            files = [file for file in source.listing.files if real(file) not in seen]
+            source.listing = dataclasses.replace(source.listing, files=files)
+        problems += read_source(source, requested, stems, optional=len(sources) > 1)
+        if source is not sources[-1]:
+            seen.update(real(entry.file) for entry in source.entries)
+            seen.update(real(file.path) for file in source.map_files)
+    return sources
+
+
+def _require_labels(sources: Sequence[Source], requested: str | None) -> None:
+    """Each source must hold labels, or the images of another's."""
+    stems = {entry.stem for source in sources for entry in source.entries}
+    for source in sources:
+        if source.entries or any(image.stem in stems for image in source.images):
+            continue
+        looked = f"Looked in every folder below it for {', '.join(LABEL_SUFFIXES)} files"
+        formats = "" if requested else f" in one of these formats: {', '.join(_FORMAT_NAMES)}"
+        passed = f" {source.unread[0]} is not one." if source.unread else ""
+        fix = (
+            " If its images' labels lie elsewhere, add them with another --data."
+            if source.images
+            else ""
         )
-    if len(found) > 1:
-        raise InputError(f"{path}: holds {' and '.join(found)} labels. Choose with --data-format.")
-    if not found:
-        raise InputError(
-            f"{path}: no labels found. Looked in every folder below it for .txt, .gt, .xml and "
-            f".json files in one of these formats: {', '.join(FORMATS)}."
-        )
-    return found[0], ""
+        kind = f"{requested} labels" if requested else "labels"
+        raise InputError(f"{source.listing.path}: no {kind} found. {looked}{formats}.{passed}{fix}")
 
 
-def _is_stray(file: LabelFile, reader: Format, label_folders: set[Path]) -> bool:
-    """Whether a file that failed to read, and has no image, was never meant as labels."""
-    if reader.suffix == ".txt":
-        legible = not any("UTF-8" in problem.message for problem in file.problems)
-        return legible and not any(sum(map(is_number, row)) > 2 for row in first_rows([file]))
-    among_labels = reader.suffix != ".json" and file.path.parent in label_folders
-    return not (among_labels or reader.recognises([file]))
+def _mark_upright(samples: Sequence[Sample]) -> None:
+    """Boxes that are all upright were drawn without an angle, whatever their format can hold."""
+    corners = np.concatenate([sample.corners for sample in samples])
+    edges = np.abs(corners - np.roll(corners, 1, axis=1))
+    if len(corners) > _HANDFUL and (edges.min(axis=2) <= 1e-4 * edges.max(axis=2)).all():
+        for sample in samples:
+            sample.objects.upright[:] = True
 
 
-def _read_sheets(
-    listing: Listing, reader: Format, images: list[Path], problems: list[Problem]
-) -> tuple[list[ImageLabels], list[Path]]:
-    """Every sheet, and the files with the labels' suffix that turned out not to be labels."""
-    stems = {image.stem.casefold() for image in images}
-    read: dict[LabelFile, list[ImageLabels]] = {}
-    for path in reader.select(listing.candidates(reader.suffix)):
-        file = LabelFile(path)
-        read[file] = []
-        with file.at(None):
-            read[file] += reader.read(file)
-    failed = {file for file in read if any(problem.fatal for problem in file.problems)}
-    label_folders = {file.path.parent for file in read.keys() - failed}
-    sheets, strays = [], []
-    for file, found in read.items():
-        alone = file.path.stem.casefold().removeprefix("gt_") not in stems
-        empty_list = file.path.stem.lower() in ("train", "val", "test") and not file.content.strip()
-        if alone and (empty_list or (file in failed and _is_stray(file, reader, label_folders))):
-            strays.append(file.path)
-        else:
-            sheets += found
-            problems += file.problems
-    return sheets, strays
-
-
-def _members(
-    listing: Listing,
-    lists: dict[str, tuple[Path, set[str]]],
-    sheets: Sequence[ImageLabels],
-    image_of: dict[ImageLabels, Path],
-    by_folder: Sequence[str | None],
+def _samples(
+    sources: Sequence[Source],
+    splits: dict[str, list[Entry]],
+    numbers: dict[str, int],
     problems: list[Problem],
-) -> dict[str, tuple[Path, set[int]]]:
-    """The indices of the sheets in each list, the YAML file's included."""
-    stems = [sheet.image.stem.casefold() for sheet in sheets]
-    counts, members = Counter(stems), {}
-    for name, (path, listed) in lists.items():
-        # Where two splits' folders use one name, a list means the one in its own split.
-        own = (None, splits.split_of((name,)))
-        meant = (i for i, stem in enumerate(stems) if counts[stem] == 1 or by_folder[i] in own)
-        members[name] = path, {index for index in meant if stems[index] in listed}
-        if missing := sorted(listed - set(stems)):
-            message = f"lists {len(missing)} names with no labels, such as {missing[0][:40]!r}."
-            problems.append(Problem(path, None, message))
-    if description := listing.description:
-        paths = [image_of.get(sheet, sheet.file.path) for sheet in sheets]
-        places = [{real, *real.parents} for real in (p.parent.resolve() / p.name for p in paths)]
-        for name, entries in description.splits.items():
-            if not entries:
-                problems.append(Problem(description.path, None, f"its {name} path does not exist."))
-                continue
-            wanted = set(entries)
-            members[name] = description.path, {i for i, at in enumerate(places) if at & wanted}
-    return members
-
-
-def _backgrounds(
-    images: list[Path], reader: Format, problems: list[Problem]
-) -> dict[ImageLabels, Path]:
-    """Empty sheets for the images without labels that the format takes for background."""
-    taken = [image for image in images if reader.is_background(image)]
-    left = [image for image in images if not reader.is_background(image)]
-    for group, fate in ((taken, "count as background"), (left, "are left out")):
-        if group:
-            message = f"images without labels {fate}: {len(group)}, such as this one."
-            problems.append(Problem(group[0], None, message))
-    return {ImageLabels.named_after(LabelFile(image)): image for image in taken}
+) -> dict[Entry, Sample]:
+    names: dict[Entry, str] = {}
+    for entries in splits.values():
+        files = [e.image.path if e.image else e.file.parent / e.labels.image for e in entries]
+        names.update(zip(entries, unique_names(files), strict=True))
+    batches = defaultdict(list)
+    for source in sources:
+        for entry in source.entries:
+            batches[source, entry.format].append(entry)
+    samples: dict[Entry, Sample] = {}
+    for (_, name), entries in batches.items():
+        made = make_samples(
+            [entry.labels for entry in entries],
+            {entry.labels: entry.image.path for entry in entries if entry.image},
+            {index: names[entry] for index, entry in enumerate(entries)},
+            numbers,
+            name == MAP_FORMAT or FORMATS[name].apply_exif,
+            problems,
+        )
+        _mark_upright(made)
+        samples.update(zip(entries, made, strict=True))
+    return samples
 
 
 def read_dataset(
-    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    data_format: str | None = None,
-    *,
-    strict: bool = True,
+    path: PathLike | Sequence[PathLike], data_format: str | None = None, *, strict: bool = True
 ) -> Dataset:
-    """Reads a folder, zip, YAML or JSON file. Nothing is written there.
+    """Reads a folder, zip, YAML or label file, or several as one. Nothing is written there.
 
     The first fatal problem raises `InputError`, unless `strict` is off.
     """
-    (path,) = [path] if isinstance(path, str | os.PathLike) else path
-    path = Path(path).expanduser()
-    listing = list_data(path)
-    name, hint = _choose_format(path, listing, data_format)
-    reader, root = FORMATS[name], listing.root
-    problems = [
-        Problem(extra, None, "skipped: its name says upright boxes or masks.")
-        for extra in listing.extras
-    ]
-    images = listing.with_suffix(*IMAGE_SUFFIXES)
-    sheets, strays = _read_sheets(listing, reader, images, problems)
-    problems = [p._replace(message=p.message + hint * p.fatal) for p in problems]
+    given = [path] if isinstance(path, str | os.PathLike) else path
+    paths = tuple({os.path.realpath(p): p for p in (Path(p).expanduser() for p in given)}.values())
+    if not paths:
+        raise InputError("No data was given. Name a folder, a zip, a YAML file or a label file.")
+    requested = data_format.lower() if data_format else None
+    if requested and requested not in _FORMAT_NAMES:
+        raise unknown("data format", requested, _FORMAT_NAMES)
 
-    stems = {path.stem.casefold() for path in (*images, *(sheet.image for sheet in sheets))}
-    lists = splits.read_lists(
-        strays if reader.suffix == ".txt" else listing.candidates(".txt"), stems
-    )
-    strays = [stray for stray in strays if stray.stem not in lists]
-    problems += [Problem(stray, None, f"skipped: it holds no {name} labels.") for stray in strays]
-    if not sheets and not any(problem.fatal for problem in problems):
-        raise InputError(f"{path}: no {name} labels found in any folder below it.{hint}")
-
-    sheets = pairing.drop_copies(sheets, root, bool(lists))
-    image_of = pairing.pair_images(sheets, images, root, problems)
-    if lonely := [sheet for sheet in sheets if sheet not in image_of]:
-        message = f"labels without an image: {len(lonely)}, such as {lonely[0].image.stem}."
-        problems.append(Problem(lonely[0].file.path, None, message))
-    if path.is_dir() or path.suffix.lower() != reader.suffix:
-        used = set(image_of.values())
-        folders = {image.parent for image in used}
-        # Pictures in a folder of their own, such as plots, are no part of a YOLO data set.
-        unused = [i for i in images if i not in used and (name != "yolo" or i.parent in folders)]
-        backgrounds = _backgrounds(unused, reader, problems)
-        sheets, image_of = [*sheets, *backgrounds], image_of | backgrounds
-
-    by_folder = [pairing.split_of_sheet(sheet, image_of.get(sheet), root) for sheet in sheets]
-    members = _members(listing, lists, sheets, image_of, by_folder, problems)
-    parts, subsets = splits.arrange(by_folder, members, problems)
-    names: dict[int, str] = {}
-    for indices in parts.values():
-        files = [
-            image_of.get(sheets[i]) or sheets[i].file.path.parent / sheets[i].image for i in indices
-        ]
-        names |= dict(zip(indices, unique_names(files), strict=True))
-    classes, numbers = name_classes(sheets, reader, listing, problems)
-    samples = make_samples(sheets, image_of, names, numbers, reader.apply_exif, problems)
+    problems: list[Problem] = []
+    sources = _read_sources(paths, requested, problems)
+    problems += joining.pair_sources(sources)
+    if not any(problem.fatal for problem in problems):
+        _require_labels(sources, requested)
+    problems += joining.add_backgrounds(sources)
+    lists = joining.split_sources(sources, problems)
+    entries = [entry for source in sources for entry in source.entries]
+    splits = {name: own for name in SPLIT_ORDER if (own := [e for e in entries if e.split == name])}
+    lists = {name: own for name, own in lists.items() if name not in splits}
+    if "train" in splits and "val" in splits:
+        lists.setdefault("trainval", splits["train"] + splits["val"])
+    names = [name for s in sources for name in classes_of(s.entries, s.listing, problems)]
+    classes, numbers = join_classes(names, entries, problems)
+    samples = _samples(sources, splits, numbers, problems)
 
     if strict and (fatal := [problem for problem in problems if problem.fatal]):
         more = f" `rotdet inspect` lists {len(fatal) - 1} more." if len(fatal) > 1 else ""
         raise InputError(f"{fatal[0]}{more}")
+    formats = dict.fromkeys(
+        entry.format for entry in entries if entry.labels.names
+    ) or dict.fromkeys(entry.format for entry in entries)
+    protocols = {FORMATS[name].protocol if name in FORMATS else "area" for name in formats}
     whole, partial = (
-        {key: [samples[index] for index in indices] for key, indices in group.items()}
-        for group in (parts, subsets)
+        {name: [samples[entry] for entry in own] for name, own in group.items()}
+        for group in (splits, lists)
     )
-    return Dataset((path,), name, reader.protocol, classes, whole, partial, problems)
+    protocol = protocols.pop() if len(protocols) == 1 else "area"
+    return Dataset(
+        paths,
+        "+".join(formats) or requested or "unknown",
+        protocol,
+        classes,
+        whole,
+        partial,
+        problems,
+    )

@@ -1,0 +1,225 @@
+"""Tells label files from other files, and reads each folder of them in its own format."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rotdet.data.records import Problem
+from rotdet.labels.discovery import Listing
+from rotdet.labels.formats import FORMATS, maps
+from rotdet.labels.formats.base import MAX_FILE_BYTES, ImageLabels, LabelFile
+from rotdet.labels.formats.rows import first_rows, is_number
+from rotdet.labels.pairing import stem_key
+from rotdet.labels.splits import SPLIT_WORDS
+
+_MOST_FILES_SAMPLED = 40
+MAP_FORMAT = "map"
+LABEL_SUFFIXES = tuple(sorted({*maps.SUFFIXES, *(reader.suffix for reader in FORMATS.values())}))
+_PREFIX = re.compile("gt_|res_|task1_")  # Files so named have a format of their own.
+# What downloads and labelling tools keep beside the labels.
+_NOT_LABELS = re.compile(
+    r"(readme|licen[cs]e|classes|predefined_classes|sysdata|labelmap|filestate|labeling_config)"
+    r"(\..*)?|notes\.json|.*\.aux\.xml"
+)
+
+
+class Reading(NamedTuple):
+    labels: list[tuple[ImageLabels, str]]  # Each with its format.
+    map_files: list[LabelFile]  # These can be read only with their rasters at hand.
+    unread: list[Path]  # Files that hold no labels, or none in a known format.
+    problems: list[Problem]
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def label_candidates(paths: Sequence[Path], image_stems: set[str]) -> list[Path]:
+    return [
+        path
+        for path in paths
+        if (name := path.name.lower()).endswith(LABEL_SUFFIXES)
+        and (not _NOT_LABELS.fullmatch(name) or stem_key(name) in image_stems)
+    ]
+
+
+def _size(file: LabelFile) -> int:
+    return os.path.getsize(file.path) if os.path.isfile(file.path) else 0
+
+
+def _sample(files: Sequence[LabelFile]) -> list[LabelFile]:
+    """An even selection of the files that hold anything."""
+    some = [f for f in files[:: len(files) // _MOST_FILES_SAMPLED + 1] if _size(f)]
+    if len(some) < min(len(files), _MOST_FILES_SAMPLED) / 4:  # Mostly background.
+        some = [file for file in files if _size(file)]
+    return [f for f in some[:: len(some) // _MOST_FILES_SAMPLED + 1] if _size(f) <= MAX_FILE_BYTES]
+
+
+def _recognise(files: Sequence[LabelFile]) -> str | None:
+    suffix, sample = suffix_of(files[0].path.name), _sample(files)
+    fitting = (
+        n for n, f in FORMATS.items() if sample and f.suffix == suffix and f.recognises(sample)
+    )
+    return next(fitting, None)
+
+
+def _recognise_folders(files: Sequence[LabelFile], image_stems: set[str]) -> dict[LabelFile, str]:
+    """The format of each file that lies among recognisable ones of its suffix."""
+    groups = defaultdict(list)
+    for file in files:
+        folder, name = os.path.split(file.path)
+        prefix = _PREFIX.match(name.lower())
+        kind = prefix[0] if prefix and stem_key(name) not in image_stems else ""
+        groups[folder, suffix_of(name), kind].append(file)
+    found = [(group, fit) for group in groups.values() if (fit := _recognise(group))]
+    has_text = any(name == "icdar" for _, name in found)
+    formats: dict[LabelFile, str] = {}
+    for group, name in found:
+        # Without a ### row, only its commas tell a folder of ICDAR's words from DOTA's classes.
+        words = has_text and name == "dota" and all(b"," in f.content for f in _sample(group))
+        formats |= dict.fromkeys(group, "icdar" if words else name)
+    return formats
+
+
+def _choose_formats(
+    files: Sequence[LabelFile],
+    recognised: dict[LabelFile, str],
+    listing: Listing,
+    stems: set[str],
+    guess: bool,
+) -> dict[LabelFile, str]:
+    """Files that fit no format are read as the likeliest one, whose errors name the line."""
+    usual: dict[str, str] = {}
+    for name, _ in Counter(recognised.values()).most_common():
+        usual.setdefault(FORMATS[name].suffix, name)
+    texts = [file for file in files if suffix_of(file.path.name) == ".txt"]
+    if (
+        guess
+        and not usual
+        and (
+            any(stem_key(file.path.name) in stems for file in texts)
+            or any(len(row) > 4 for row in first_rows(_sample(texts)))
+        )
+    ):
+        usual[".txt"] = "yolo" if listing.descriptions else "dota"
+    chosen = {file: recognised.get(file) or usual.get(suffix_of(file.path.name)) for file in files}
+    return {file: name for file, name in chosen.items() if name}
+
+
+def _read(file: LabelFile, name: str) -> list[ImageLabels]:
+    found: list[ImageLabels] = []
+    try:
+        with file.at(None):
+            found += FORMATS[name].read(file)
+    except OSError as error:
+        file.problems.append(Problem(file.path, None, f"cannot be read: {error.strerror}.", True))
+    return found
+
+
+def _failed(file: LabelFile) -> bool:
+    return any(problem.fatal for problem in file.problems)
+
+
+def _is_stray(file: LabelFile, name: str, label_folders: set[str]) -> bool:
+    """Whether a file that failed to read, and has no image, was never meant as labels."""
+    reader = FORMATS[name]
+    if not _sample([file]):
+        return not _size(file)
+    if reader.suffix == ".txt":
+        legible = not any("UTF-8" in problem.message for problem in file.problems)
+        return legible and not any(sum(map(is_number, row)) > 2 for row in first_rows([file]))
+    among_labels = reader.suffix == ".xml" and os.path.dirname(file.path) in label_folders
+    return not (among_labels or reader.recognises([file]))
+
+
+def _selected(chosen: dict[LabelFile, str], problems: list[Problem]) -> dict[LabelFile, str]:
+    """Without the files that their format passes over, such as those of other DOTA versions."""
+    for name in dict.fromkeys(chosen.values()):
+        paths = [file.path for file, own in chosen.items() if own == name]
+        if len(kept := FORMATS[name].select(paths)) < len(paths):
+            dropped = set(paths).difference(kept)
+            problems += Problem.about(
+                sorted(dropped), f"other versions of the {name} labels are left out"
+            )
+            chosen = {file: own for file, own in chosen.items() if file.path not in dropped}
+    return chosen
+
+
+def _joined(labels: list[tuple[ImageLabels, str]]) -> list[tuple[ImageLabels, str]]:
+    """With one record for each image, where a format spreads an image over several files."""
+    for name in dict.fromkeys(name for _, name in labels):
+        own = [found for found, other in labels if other == name]
+        if (joined := FORMATS[name].join(own)) != own:
+            labels = [*(pair for pair in labels if pair[1] != name), *((x, name) for x in joined)]
+    return labels
+
+
+def read_labels(
+    paths: Sequence[Path], listing: Listing, requested: str | None, image_stems: set[str]
+) -> Reading:
+    """Reads `paths` as the `requested` format, or each folder of them as what it looks like."""
+    files = list(map(LabelFile, paths))
+    on_map = [
+        f
+        for f in files
+        if f.path.name.lower().endswith(maps.SUFFIXES) and _size(f) and maps.is_labels(f)
+    ]
+    others = {path for file in on_map for path in (file.path, *maps.companions(file.path))}
+    files = [file for file in files if file.path not in others] if others else files
+    if requested not in (None, MAP_FORMAT):
+        files, on_map = files + on_map, []
+    recognised = _recognise_folders(files, image_stems)
+    results = {
+        f for f, name in recognised.items() if FORMATS[name].holds_results and name != requested
+    }
+    notes = []
+    if results and (on_map or len(results) < len(recognised)):
+        what, fix = "a detector's results are left out", "To use them, give them with --data."
+        notes = Problem.about(sorted(file.path for file in results), what, fix)
+        recognised = {file: name for file, name in recognised.items() if file not in results}
+        files = [file for file in files if file not in results]
+    if requested:
+        suffix = FORMATS[requested].suffix if requested in FORMATS else None
+        chosen = {file: requested for file in files if suffix_of(file.path.name) == suffix}
+    else:
+        chosen = _choose_formats(files, recognised, listing, image_stems, guess=not on_map)
+    reading = Reading([], on_map, [file.path for file in files if file not in chosen], notes)
+    chosen = _selected(chosen, reading.problems)
+    read = {file: _read(file, name) for file, name in chosen.items()}
+    failed = set(filter(_failed, read))
+    sound = [file for file in read if file not in failed] if failed else []
+    label_folders = {os.path.dirname(file.path) for file in sound}
+    has_objects = any(labels.names for file in sound for labels in read[file])
+    for file, name in chosen.items():
+        found, problems = read[file], file.problems
+        other = _recognise([file]) if file in failed else None
+        if other and not name.startswith(other):
+            again = LabelFile(file.path, file.content)
+            as_other = _read(again, other)
+            if requested and has_objects and not _failed(again) and recognised.get(file) == other:
+                reading.unread.append(file.path)
+                continue
+            # Rows of numbers are too alike for one file to overrule those around it.
+            if not requested and (FORMATS[name].suffix != ".txt" or file not in recognised):
+                file, found, problems, name = again, as_other, again.problems, other
+                failed |= {again} if _failed(again) else set()
+            elif not _failed(again):
+                fix = f"use --data-format {other}" if requested else "give it a folder of its own"
+                hint = f" It looks like {other}, not {name}: {fix}."
+                problems = [
+                    p._replace(message=p.message + hint) if p.fatal else p for p in problems
+                ]
+        stem = stem_key(file.path.name)
+        if stem not in image_stems and stem.removeprefix("gt_") not in image_stems:
+            empty_list = stem in SPLIT_WORDS and file not in failed and not file.content.strip()
+            if empty_list or (file in failed and _is_stray(file, name, label_folders)):
+                reading.unread.append(file.path)
+                continue
+        if not found and not problems:
+            reading.unread.append(file.path)
+        reading.labels.extend((labels, name) for labels in found)
+        reading.problems.extend(problems)
+    return reading._replace(labels=_joined(reading.labels))
