@@ -13,6 +13,8 @@ from rotdet.evaluation.protocols import Report
 from rotdet.files import csv_text
 
 MISSING, WRONG_CLASS, BADLY_PLACED = "missing", "wrong class", "badly placed"
+# Objects tend to come with others of their class, and false alarms less so.
+_WEIGHT_IF_ALONE = 0.85
 
 
 class Suspect(NamedTuple):
@@ -86,18 +88,20 @@ def suspect_labels(report: Report) -> list[Suspect]:
     accused[i[doubts]] = j[doubts]
 
     strength = found.scores * (1 - _largest(len(found), i, iou))
+    classes = report.detections[0].classes
+    groups = [shapes.images * len(classes) + shapes.labels for shapes in (found, targets)]
+    strength[~np.isin(*groups)] *= _WEIGHT_IF_ALONE
     margin = found.scores[i[doubts]] - support[j[doubts]]
     strength[i[doubts]] = margin * np.where(same_class[doubts], 1 - iou[doubts], iou[doubts])
     accusers = accusers[np.argsort(-strength[accusers], kind="stable")]
     # One object may be detected as two classes.
-    alone = geometry.scene_nms(
+    distinct = geometry.scene_nms(
         found.corners[accusers], strength[accusers], 0.5, found.images[accusers]
     )
 
     suspects, listed = [], set()
-    classes = report.detections[0].classes
     everything = Detections(found.corners, found.scores, found.labels, classes)
-    for index in accusers[alone].tolist():
+    for index in accusers[distinct].tolist():
         target, image = accused[index], found.images[index]
         kind, row = MISSING, None
         if target >= 0:
