@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotdet.data.objects import Objects
 from rotdet.data.records import Detections
@@ -40,7 +40,7 @@ def _output_image(predicted: Predicted, folder: Path) -> OutputImage:
     """An image that already lies in the output folder stays where it is. Others are copied."""
     name, found, image, size = predicted
     file = f"images/{escape_name(name)}{image.suffix if image else '.png'}"
-    if image and (place := image.parent.resolve()).is_relative_to(folder):
+    if image and image.stem == name and (place := image.parent.resolve()).is_relative_to(folder):
         file = (place.relative_to(folder) / image.name).as_posix()
     objects = Objects(found.corners, found.labels, scores=found.scores)
     return OutputImage(name, objects, Path(), image, size, file=file, predicted=True)
@@ -68,7 +68,7 @@ def file_names(
     images: Sequence[Predicted],
     classes: Sequence[str],
     kind: str,
-    folder: Path = Path(),
+    folder: Path,
     crs: str | None = None,
 ) -> list[str]:
     """The files that `write_detections` would write in `folder`. Raises if it could not."""
@@ -77,18 +77,12 @@ def file_names(
 
 
 def write_detections(
-    images: Sequence[Predicted], classes: Sequence[str], kind: str, out: Any, crs: str | None = None
+    images: Sequence[Predicted],
+    classes: Sequence[str],
+    kind: str,
+    out: Outputs,
+    crs: str | None = None,
 ) -> None:
     """Writes the images' detections, in their order."""
-    if isinstance(out, Path):
-        for name, content in _detection_files(images, classes, kind, out, crs):
-            (out / name).parent.mkdir(parents=True, exist_ok=True)
-            if callable(content):
-                content(out / name)
-            else:
-                (out / name).write_bytes(
-                    content.read_bytes() if isinstance(content, Path) else content.encode()
-                )
-        return
     for name, content in _detection_files(images, classes, kind, out.folder, crs):
         write_file(out, name, content)

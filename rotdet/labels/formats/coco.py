@@ -73,7 +73,8 @@ def outline_of(annotation: Any) -> tuple[list[float], bool | str | None]:
     """An object's outline, and its value for `upright`."""
     if outline := _segmentation(annotation):
         return outline, None
-    box, mode = numbers(annotation, "bbox"), annotation.get("bbox_mode", _XYWH)
+    box = numbers(annotation, "bbox")
+    mode = documents.number(annotation, "bbox_mode") if "bbox_mode" in annotation else _XYWH
     if (mode, len(box)) == (_XYWHA, 5):  # In degrees, counter-clockwise.
         return box_outline(box[0], box[1], box[2], box[3], -math.radians(box[4])), None
     if (mode, len(box)) == (_XYXY, 4):
@@ -93,7 +94,10 @@ def outline_of(annotation: Any) -> tuple[list[float], bool | str | None]:
 def _classes(content: Any) -> dict[str, str]:
     """The names of the categories, by id."""
     categories = group(content, "categories", list, required=True)
-    names = {text(item, "id"): text(item, "name") for item in categories}
+    try:
+        names = {text(item, "id"): text(item, "name") for item in categories}
+    except LabelError as error:
+        raise LabelError(f"in `categories`, {error}") from None
     if len(names) < len(categories):
         raise LabelError("two categories have the same `id`. Give each its own.")
     # Roboflow lists the project's name as a category, which is only the parent of the others.
@@ -124,6 +128,8 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
                 documents.size(image, "width", "height"),
             )
             images[key] = ImageLabels(file, path, size, classes=classes)
+    if len(images) < len(content["images"]):
+        return  # Their annotations would only repeat the errors above.
     # Many converters repeat the upright box as a polygon. Only slanted ones prove real outlines.
     outlined, annotations = False, []
     for number, item in enumerate(group(content, "annotations", list, required=True), 1):

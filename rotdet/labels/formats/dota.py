@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-import numpy as np
-
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
 from rotdet.files import escape_name
@@ -199,7 +197,7 @@ def _write_results(images: Sequence[OutputImage], classes: Sequence[str]) -> Fil
 
 
 def _losses(objects: Objects, classes: Sequence[str]) -> Iterator[str]:
-    used = set(np.unique(objects.labels).tolist())
+    used = set(objects.labels.tolist())
     if unused := [name for label, name in enumerate(classes) if label not in used]:
         yield f"Classes with no object were left out: {', '.join(unused)}."
 

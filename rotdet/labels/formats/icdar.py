@@ -27,15 +27,15 @@ _DONT_CARE = "###"
 _LAYOUT = "x1,y1,x2,y2,x3,y3,x4,y4,text"
 _QUOTE_IT = "If that is the transcription, put it in double quotes."
 _CORNERS = re.compile(r'[\s,;|]*+(?:"?[-+.\w]++"?\s*+[,;|]?\s*+){8}')
-_FURTHER_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*)(?:\.\d*)?)(?:\s*[,;|\t]\s*|\Z)")
-_FURTHER_SPACED = re.compile(r"(-?(?:0|[1-9]\d*)(?:\.\d*)?)(?:\s+|\Z)")
+_COORDINATE = r'"?(-?(?:0|[1-9]\d*)(?:\.\d*)?)"?'
+_FURTHER_NUMBER = re.compile(_COORDINATE + r"(?:\s*[,;|\t]\s*|\Z)")
+_FURTHER_SPACED = re.compile(_COORDINATE + r"(?:\s+|\Z)")
 _AMOUNT = re.compile(r"(\d{1,3}(,\d{3})+|\d+,\d\d?)([^\d,][^,]*)?")  # Such as 1,000 or 2,50 €.
 _FLAG_FIRST = re.compile(r'"?([01])"?\s*[,;|\t]\s*(?!-?[\d.]+[,;|\t])(.+)')  # As in RCTW-17.
 _FLAG_LAST = re.compile(r"([^\d\"].*[,;|\t]\s*)?[01]")
-_SCRIPT = re.compile(  # MLT's column before the transcription.
-    r'"?(?:Arabic|Latin|Chinese|Japanese|Korean|Bangla|Hindi|Symbols|Mixed|None)"?\s*[,;|\t]\s*',
-    re.I,
-)
+# MLT has a column for the script before the transcription.
+_SCRIPTS = "Arabic|Latin|Chinese|Japanese|Korean|Bangla|Hindi|Symbols|Mixed|None"
+_SCRIPT = re.compile(rf'("?)(?:{_SCRIPTS})\1\s*[,;|\t]\s*(?=.)', re.I)
 _TEXT_ROW = re.compile(rb'^[^\n#]*\d[^\n#]*[,;|\s]"?#{3,}"?[ \t\r,;]*$', re.MULTILINE)
 
 
@@ -55,6 +55,8 @@ def _longer_outline(corners: list[float], rest: str, spaced: bool) -> tuple[list
     """The whole outline and the transcription, given the first four corners and what follows."""
     ends, further = [0], []
     while found := (_FURTHER_SPACED if spaced else _FURTHER_NUMBER).match(rest, ends[-1]):
+        if found[0].count('"') == 1:  # A quoted transcription that begins with a number.
+            break
         further.append(float(found[1]))
         ends.append(found.end())
     if len(further) < 2:
@@ -103,15 +105,18 @@ def _split_rows(file: LabelFile) -> Iterator[tuple[int, list[float], str, bool]]
             outline = numbers(fields, 8, _LAYOUT, line)
             if (corners := _CORNERS.match(line)) is None:
                 raise LabelError(f"expected `{_LAYOUT}`, but a field is empty.")
-            if len(fields) < 10 or not is_number(fields[9]) or len(fields) == 10:
+            if len(fields) < 11 or not is_number(fields[9]):  # Not a longer outline.
                 refuse_leading_column(fields)
-            rest = line[corners.end() :].strip().rstrip(",;|\t") or line[corners.end() :][:1]
+            rest = line[corners.end() :].strip()
             yield number, outline, rest, not re.search(r"[,;|\t]", corners[0])
 
 
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
     labels = ImageLabels.named_after(file, "gt_")
     found = list(_split_rows(file))
+    # A spreadsheet's empty last column leaves a separator at the end of every row.
+    if len(found) > 1 and all(rest.endswith((",", ";")) for _, _, rest, _ in found):
+        found = [(line, xy, rest.rstrip(",;"), spaced) for line, xy, rest, spaced in found]
     has_flags = bool(found) and _has_flags([rest for _, _, rest, _ in found])
     for number, outline, text, spaced in found:
         with file.at(number):
@@ -121,7 +126,7 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
             else:
                 outline, text = _longer_outline(outline, text, spaced)
             text = _unquoted(text[script.end() :] if (script := _SCRIPT.match(text)) else text)
-            ignore = difficult or re.search(r'(^|[,;|\t ])"?#{3,}"?$', text) is not None
+            ignore = difficult or re.search(r'(^|[,;|\t ])"?#{3,}"?[,;|\s]*$', text) is not None
             labels.add(outline, "text", ignore, texts=text)
     yield labels
 

@@ -32,18 +32,8 @@ from rotdet.labels.formats.documents import group, load_json, number, numbers, p
 from rotdet.labels.formats.leftovers import IGNORE_FLAG, account_for, plain
 from rotdet.labels.formats.shapes import Shape, shapes_of
 
-_PLACE = (
-    "x",
-    "y",
-    "width",
-    "height",
-    "radiusX",
-    "radiusY",
-    "rotation",
-    "points",
-    "rle",
-    "vertices",
-)
+_NUMBERS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation")
+_PLACE = (*_NUMBERS, "points", "rle", "vertices")
 _SIZE = ("original_width", "original_height")
 _LOCAL_FILES = "/data/local-files/?d="
 _LIST = re.compile(r"\s*\[")
@@ -154,7 +144,7 @@ def _flat_regions(task: dict[str, Any]) -> list[dict[str, Any]] | None:
         seen: dict[str, int] = {}
         for region in filter(_is_region, values):
             place = numbers(region, "points") if "points" in region else []
-            where = str(place + [documents.optional_number(region, name) for name in _PLACE[:7]])
+            where = str(place + [documents.optional_number(region, name) for name in _NUMBERS])
             seen[where] = seen.get(where, 0) + 1
             parts.append((f"{where} {seen[where]}", region))
     return _merged(parts) if parts or task.get("annotation_id") else None
@@ -206,16 +196,27 @@ def _read_csv(file: LabelFile) -> Iterator[ImageLabels]:
     return _read_tasks(file, tasks)
 
 
-def _results(shape: Shape, key: str, size: tuple[int, int]) -> Iterator[dict[str, Any]]:
-    """A region's shape, and its flag and text, which are results of their own."""
+def _place(shape: Shape, size: tuple[int, int], predicted: bool) -> dict[str, Any]:
+    """Label Studio rejects a prediction with any number over 100%, as at the image's border."""
     points = [[100 * x / size[0], 100 * y / size[1]] for x, y in shape.corners]
-    place: dict[str, Any] = {"points": points, "closed": True}
-    parts = [("outline", "polygonlabels", "polygonlabels", shape.name)]
     if shape.box:
-        (x, y), (_, _, w, h, degrees) = points[0], shape.box
-        place = {"x": x, "y": y, "width": 100 * w / size[0], "height": 100 * h / size[1]}
-        place["rotation"] = degrees
-        parts = [("label", "rectanglelabels", "rectanglelabels", shape.name)]
+        # A box can be given from any of its corners, so one of them usually fits.
+        for corner in (0, 2, 1, 3):
+            (x, y), (w, h) = points[corner], shape.box[2:4][:: -1 if corner % 2 else 1]
+            place = {"x": x, "y": y, "width": 100 * w / size[0], "height": 100 * h / size[1]}
+            if max(place.values()) <= 100:
+                return place | {"rotation": (shape.box[4] + 90 * corner) % 360}
+    if predicted:
+        points = [[min(x, 100), min(y, 100)] for x, y in points]
+    return {"points": points, "closed": True}
+
+
+def _results(shape: Shape, key: str, image: OutputImage) -> Iterator[dict[str, Any]]:
+    """A region's shape, and its flag and text, which are results of their own."""
+    assert image.size is not None
+    place = _place(shape, image.size, image.predicted)
+    control, kind = ("label", "rectanglelabels") if "x" in place else ("outline", "polygonlabels")
+    parts = [(control, kind, kind, shape.name)]
     if shape.ignore:
         parts.append(("flags", "choices", "choices", "difficult"))
     if shape.text:
@@ -226,7 +227,7 @@ def _results(shape: Shape, key: str, size: tuple[int, int]) -> Iterator[dict[str
             "type": kind,
             "from_name": control,
             "to_name": "image",
-            **dict(zip(_SIZE, size, strict=True)),
+            **dict(zip(_SIZE, image.size, strict=True)),
             "image_rotation": 0,
             "value": place | {field: [word]},
             **({} if shape.score is None else {"score": shape.score}),
@@ -236,10 +237,9 @@ def _results(shape: Shape, key: str, size: tuple[int, int]) -> Iterator[dict[str
 def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
     tasks = []
     for image in images:
-        assert image.size is not None
         shapes = enumerate(shapes_of(image, classes), 1)
         entry: dict[str, Any] = {
-            "result": [part for i, shape in shapes for part in _results(shape, f"r{i}", image.size)]
+            "result": [part for i, shape in shapes for part in _results(shape, f"r{i}", image)]
         }
         if image.predicted:
             scores = image.objects.scores

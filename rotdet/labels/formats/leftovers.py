@@ -20,7 +20,7 @@ _OTHER_FLAG = re.compile(r"ignor|difficult|crowd|dontcare|invalid|delete|exclude
 _KEEP_FLAG = re.compile(r"(is)?(valid|care|legible|legibility)")
 _GEOMETRY = re.compile(
     r"angle|theta|rotat|orient|heading|direction|bearing|azimuth|degree|radian|poly|point|corner"
-    r"|vert(ex|ices)|quad|segmentation|contour|outline|mask|box|rect$|obb"
+    r"|vert(ex|ices)|quad|segmentation|contour|outline|mask|box|(?<!cor)rect$|obb"
     r"|^(ang|rot|deg|rad|yaw|phi|alpha|tilt|r|a|t|pts|(cos|sin)(ine|2?[at])?|c?[xy]\d?)$"
 )
 _NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*")

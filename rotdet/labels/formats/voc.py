@@ -103,8 +103,8 @@ def _add(labels: ImageLabels, item: Element, long_side_is_h: bool) -> None:
         outline = box_outline(*centre, right - left, bottom - top, math.radians(degrees))
         upright = None if attributes.pop("rotation") and degrees else UNTURNED
     fix = _FIX if dialect in (_UPRIGHT, _ROLABELIMG, _SSDD) else ""
-    # A <part>, such as a person's hand, has a box of its own.
-    known = (*_SHAPES, "name", "part", *(["attributes"] if attributes else []))
+    # A <part>, such as a person's hand, has a box of its own; <actions> are VOC 2012's many flags.
+    known = (*_SHAPES, "name", "part", "actions", *(["attributes"] if attributes else []))
     ignore = account_for(fields, known, fix) | account_for(attributes, (), fix)
     if text_of(item, "coordinate").lower() not in ("", "pixel"):
         raise LabelError("<coordinate> is not `pixel`. Give the corners in pixels.")

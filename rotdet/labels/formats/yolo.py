@@ -197,15 +197,16 @@ def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
 
 
 def _write_yaml(folders: dict[str, str], classes: Sequence[str]) -> Files:
-    """Ultralytics wants a `train` and a `val`, so other splits stand in for any that is missing."""
+    """Ultralytics wants a `train` and a `val`, so the training images stand in for either."""
     places = {split: f"{folder}images" for split, folder in folders.items()}
     first = next(iter(places.values()))
-    stand_ins = {
-        "train": next((places[s] for s in ("trainval", "all") if s in places), first),
-        "val": places.get("test", first),
-    }
+    train = next((places[s] for s in ("train", "trainval", "all") if s in places), first)
     # JSON's strings are YAML's too, so a name of any spelling stays text.
-    lines = [f"{split}: {place}" for split, place in (stand_ins | places).items() if split != "all"]
+    lines = [
+        f"{split}: {place}"
+        for split, place in ({"train": train, "val": train} | places).items()
+        if split != "all"
+    ]
     names = [f"  {i}: {json.dumps(name, ensure_ascii=False)}" for i, name in enumerate(classes)]
     yield "data.yaml", "\n".join([*lines, "names:", *names, ""])
 
