@@ -3,18 +3,14 @@
 import contextlib
 import csv
 import io
-import json
 import os
 import re
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rotdet.errors import InputError
-
-_OUTPUT_RECORD = ".rotdet-output.json"
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _LONGEST_NAME = 230  # In bytes. File systems allow 255.
 # Besides some characters, Windows refuses a final dot or space, and the names of its devices.
@@ -68,34 +64,6 @@ def replacing(path: AnyPath) -> Iterator[AnyPath]:
 def drafts_of(path: Path) -> Iterator[Path]:
     """What `replacing` left behind in processes that were killed."""
     return (p for p in path.parent.glob(f".*.{path.name}") if p.name.split(".")[1].isdigit())
-
-
-def make_empty_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: exists and is not empty. Name a new folder, or empty it.")
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]
-
-
-@contextlib.contextmanager
-def output_files(folder: Path, names: Collection[str]) -> Iterator[None]:
-    """Guards writing `names` in `folder`: only rotdet's own, unedited output may be replaced."""
-    record = folder / _OUTPUT_RECORD
-    ours = json.loads(record.read_bytes()) if record.exists() else {}
-    for name in names:
-        if (folder / name).exists() and ours.get(name) != _stamp(folder / name):
-            raise InputError(f"{folder / name}: would be overwritten. Name another output folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        yield
-    finally:
-        ours |= {name: _stamp(folder / name) for name in names if (folder / name).exists()}
-        with replacing(record) as draft:
-            draft.write_text(json.dumps(ours))
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

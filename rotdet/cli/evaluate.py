@@ -96,7 +96,8 @@ def _write_suspects(suspects: Sequence[Suspect], levels: LevelsOf, out: Outputs)
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--data", type=Path, required=True, help=DATA_HELP)
+    about = f"{DATA_HELP}. Give it several times to join data sets"
+    command.add_argument("--data", type=Path, action="append", required=True, help=about)
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", metavar="DIR", help=MODEL_HELP)
     source.add_argument(

@@ -92,7 +92,7 @@ def suspect_labels(report: Report) -> list[Suspect]:
     groups = [shapes.images * len(classes) + shapes.labels for shapes in (found, targets)]
     strength[~np.isin(*groups)] *= _WEIGHT_IF_ALONE
     margin = found.scores[i[doubts]] - support[j[doubts]]
-    strength[i[doubts]] = margin * np.where(same_class[doubts], 1 - iou[doubts], iou[doubts])
+    strength[i[doubts]] = margin * np.where(same_class[doubts], 1 - iou[doubts] ** 2, 1)
     accusers = accusers[np.argsort(-strength[accusers], kind="stable")]
     # One object may be detected as two classes.
     distinct = geometry.scene_nms(

@@ -26,7 +26,7 @@ def suspects_of(truth, rows):
 
 def test_each_kind_is_found_and_the_surest_comes_first():
     truth = sample([place(0), place(1), place(2)])
-    rows = [(place(0), CAR, 0.9), (place(1), BUS, 0.7), (place(2, down=12), CAR, 0.6)]
+    rows = [(place(0), CAR, 0.9), (place(1), BUS, 0.7), (place(2, down=12), CAR, 0.45)]
     found = suspects_of(truth, [*rows, (place(3), CAR, 0.5), (place(4), BUS, 0.58)])
     assert [(s.reason, s.row, s.as_json()["x"]) for s in found] == [
         ("car looks like bus", 1, 120),
