@@ -7,7 +7,6 @@ import argparse
 import sys
 import time
 
-from rotdet import load_config
 from rotdet.cli.cluster_flags import add_cluster_flags
 from rotdet.cli.main import exit_status
 from rotdet.cli.train import train_with
@@ -26,10 +25,11 @@ def launch(argv: list[str]) -> None:
     add_cluster_flags(parser)
     keys = {word.partition("=")[0] for word in argv if word.startswith("--config.")}
     for flag in keys:
-        parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
+        parser.add_argument(flag, dest=flag, action="append", help=argparse.SUPPRESS)
     arguments = parser.parse_args(argv, argparse.Namespace(started=started))
-    settings = [f"{flag.removeprefix('--config.')}={getattr(arguments, flag)}" for flag in keys]
-    train_with(load_config(arguments.config, settings), arguments)
+    values = {flag.removeprefix("--config."): getattr(arguments, flag) for flag in sorted(keys)}
+    data = values.pop("data.path", None)  # The one setting that may be repeated.
+    train_with(arguments, [f"{key}={given[-1]}" for key, given in values.items()], data)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from flax.traverse_util import unflatten_dict
 from speed import Contest, compiled, hold, print_header
 
 from rotdet import analysis, geometry
-from rotdet.detectors.regression import REGRESSIONS
+from rotdet.detectors.loss_types import LOSSES
 
 
 def check_cases(folder: Path) -> None:
@@ -35,7 +35,7 @@ def check_cases(folder: Path) -> None:
         _, _, w, h, _ = jax.jit(geometry.from_points)(np.float32(case["points"]))
         np.testing.assert_allclose(w * h, case["min_area"], rtol=1e-5, atol=0.05)
     pairs = columns("losses.json", "prediction", "target")
-    for name in REGRESSIONS:
+    for name in LOSSES:
         values = jax.jit(jax.vmap(jax.value_and_grad(analysis.box_loss(name))))(*pairs)
         assert all(np.isfinite(part).all() for part in values), name
     print(f"The reference cases hold on {jax.devices()[0].device_kind}.\n")

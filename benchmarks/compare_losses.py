@@ -17,7 +17,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import rotdet
-from rotdet.detectors.regression import REGRESSIONS, make_regression
+from rotdet.detectors.loss_types import LOSSES
 from rotdet.inference.scoring import score_model
 
 MAIN_LOSSES = ("smooth_l1", "gwd", "kld")
@@ -69,13 +69,13 @@ class Experiments:
         return {key: 100 * value for key, value in json.loads(record.read_text()).items()}
 
     def tuned(self, loss: str) -> Row:
-        weights = [float(f"{make_regression(loss).weight * k:.2g}") for k in (1, 1 / 3, 3)]
+        weights = [float(f"{LOSSES[loss].weight * k:.2g}") for k in (1, 1 / 3, 3)]
         return max((Row("SSDD", "retinanet", loss, w) for w in weights), key=self.validation_score)
 
     def results(self) -> dict[Row, list[dict[str, float]]]:
         main = [self.tuned(loss) for loss in MAIN_LOSSES]
         results = {row: [self.test_scores(row, seed) for seed in range(3)] for row in main}
-        others = [self.tuned(loss) for loss in REGRESSIONS if loss not in MAIN_LOSSES]
+        others = [self.tuned(loss) for loss in LOSSES if loss not in MAIN_LOSSES]
         others.append(main[-1]._replace(detector="r3det"))
         others += [row._replace(data="MSRA-TD500") for row in main]
         return results | {row: [self.test_scores(row, 0)] for row in others}

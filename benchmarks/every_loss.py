@@ -9,12 +9,12 @@ from pathlib import Path
 
 import rotdet
 from rotdet.data.synthetic import write_scenes
-from rotdet.detectors.regression import REGRESSIONS
+from rotdet.detectors.loss_types import LOSSES
 from rotdet.inference.scoring import score_model
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("losses", nargs="*", default=list(REGRESSIONS))
+    parser.add_argument("losses", nargs="*", default=list(LOSSES))
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
 

@@ -18,7 +18,11 @@ CHANGES = {
     "No moving average": ["train.average=0"],
     "KLD without the IoU loss": ["loss.iou_weight=0"],
     "Five deltas for the vector code": ["loss.box_code=deltas"],
-    "RetinaNet's anchors, assignment and pyramid": ["model.name=retinanet"],
+    "RetinaNet's anchors, assignment and pyramid": [
+        "model.name=retinanet",
+        "model.stages=3",
+        "model.width=48",
+    ],
 }
 
 if __name__ == "__main__":

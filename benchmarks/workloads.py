@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from rotdet import geometry, load_config
-from rotdet.detectors.assembly import build_detector, fill_model_settings
+from rotdet import build_detector, geometry, load_config
 from rotdet.pipeline.padding import capacity_for, stack_examples
-from rotdet.training.state import State, initial_state, make_optimiser
+from rotdet.training.optimiser import make_optimiser
+from rotdet.training.state import State, initial_state
 from rotdet.training.step import Controls, make_step, replicate, shard
 
 CLASSES = 15
@@ -45,15 +45,14 @@ def scenes(count: int, side: int, objects: int) -> tuple[np.ndarray, np.ndarray]
 def retinanet() -> tuple[Any, Any, State]:
     """ResNet-50, KLD and SGD, with the peers' nine anchors and frozen layers."""
     network = ["weights=none", "frozen_norms=true", "frozen_stages=2", "anchor_ratios=0.5,1,2"]
-    training = ["train.optimiser=sgd", "train.backbone_rate=1"]
-    config = load_config("retinanet", [*(f"model.{s}" for s in network), *training]).to_dict()
-    config["model"] = fill_model_settings(config["model"])
-    detector = build_detector(config["model"], config["loss"], CLASSES)
-    optimiser = make_optimiser(config["train"])
-    start = initial_state(detector, config, optimiser)
+    config = load_config("retinanet", [*(f"model.{s}" for s in network), "train.optimiser=sgd"])
+    detector = build_detector(config, [str(label) for label in range(CLASSES)])
+    optimiser = make_optimiser(detector.settings.train)
+    start = initial_state(*detector.init(), detector.settings, optimiser)
     # Without trained norms, the features would grow with each block.
     scales = {name: x / 2 for name, x in start.fixed.items() if name.endswith("/scale")}
-    return detector, make_step(detector, optimiser), start._replace(fixed=start.fixed | scales)
+    step = make_step(detector.loss, optimiser)
+    return detector.network, step, start._replace(fixed=start.fixed | scales)
 
 
 def _batch(images: np.ndarray, boxes: np.ndarray) -> dict[str, jax.Array]:

@@ -2,11 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from rotdet import load_config
+from rotdet import new_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("retinanet")
+    config = new_config("retinanet")
     config.loss.update(box_code="vectors", square_weight=1.0)
     config.data.crop_size = 96
     config.model.backbone = "tiny"

@@ -5,10 +5,10 @@ python launch.py --config configs/rsdet.py --workdir runs/rsdet --config.data.pa
 
 from ml_collections import ConfigDict
 
-from rotdet import load_config
+from rotdet import new_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("retinanet")
+    config = new_config("retinanet")
     config.loss.name = "modulated_quad"
     return config

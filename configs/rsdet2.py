@@ -4,18 +4,9 @@ python launch.py --config configs/rsdet2.py --workdir runs/rsdet2 --config.data.
 """
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
 
-from rotdet import load_config
+from rotdet import new_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("rsdet").unlock()
-    config.model.name = "rsdet2"
-    config.model.min_level = 2
-    config.model.tower_depth = 1
-    config.model.anchor_scales = 1
-    config.model.proposals = 1000
-    config.model.rois = placeholder(int)
-    config.model.roi_samples = placeholder(int)
-    return config.lock()
+    return new_config("rsdet2")

@@ -8,16 +8,19 @@ if TYPE_CHECKING:
     from rotdet.errors import InputError
     from rotdet.inference.detector import Detector
     from rotdet.labels.reading import read_dataset
-    from rotdet.training.config import load_config
+    from rotdet.settings.loading import load_config, new_config
     from rotdet.training.run import train
+    from rotdet.training.trainable import build_detector
 
 __all__ = [
     "Detector",
     "InputError",
     "analysis",
+    "build_detector",
     "geometry",
     "load_config",
     "losses",
+    "new_config",
     "read_dataset",
     "train",
 ]
@@ -25,7 +28,9 @@ __all__ = [
 _HOMES = {
     "Detector": "rotdet.inference.detector",
     "InputError": "rotdet.errors",
-    "load_config": "rotdet.training.config",
+    "build_detector": "rotdet.training.trainable",
+    "load_config": "rotdet.settings.loading",
+    "new_config": "rotdet.settings.loading",
     "read_dataset": "rotdet.labels.reading",
     "train": "rotdet.training.run",
 }

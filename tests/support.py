@@ -76,6 +76,17 @@ SMALLEST = [
 ]
 
 
+def built(name, *overrides):
+    """A detector for three classes, and its optimiser."""
+    import rotdet
+    from rotdet.training.optimiser import make_optimiser
+
+    detector = rotdet.build_detector(
+        rotdet.load_config(name, overrides), ["boat", "court", "truck"]
+    )
+    return detector, make_optimiser(detector.settings.train)
+
+
 def launch(data, workdir, *settings, flags=(), **environment):
     """Starts launch.py on the smallest network."""
     settings = [f"--config.{setting}" for setting in (f"data.path={data}", *SMALLEST, *settings)]

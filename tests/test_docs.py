@@ -46,14 +46,16 @@ def stage(tmp_path, trained, monkeypatch):
     write_tree(tmp_path / "MSRA-TD500", text)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
 
-    def shrunk(config, check=run.checked_settings):
+    def shrunk(config, check=run.asked_in):
         asked = check(config)
-        settings = ["train.steps=1", f"data.path={asked['data']['path']}"]
-        if model := asked["train"]["init"]:
-            return check(rotdet.load_config("default", [*settings, f"train.init={model}"]))
-        return check(rotdet.load_config("demo", [*settings, *SMALLEST]))
+        if model := asked.given.get("train.init"):
+            small = rotdet.load_config("default", ["train.steps=1", f"train.init={model}"])
+        else:
+            small = rotdet.load_config("demo", ["train.steps=1", *SMALLEST])
+        small.data.path = asked.paths
+        return check(small)
 
-    monkeypatch.setattr(run, "checked_settings", shrunk)
+    monkeypatch.setattr(run, "asked_in", shrunk)
     monkeypatch.setattr(hosts, "_connect", lambda *_: None)  # tests/training runs real pods.
 
 

@@ -27,7 +27,7 @@ def test_from_a_yolo_export_to_an_exported_model(tmp_path, cli):
     installed = python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     assert installed.returncode == 0, installed.stderr
     where = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
-    code = "import rotdet.training.config as c; print(c.CONFIGS)"
+    code = "import rotdet.settings.loading as c; print(c.CONFIGS)"
     assert subprocess.check_output([sys.executable, "-c", code], **where).startswith(str(site))
 
     def start(command):

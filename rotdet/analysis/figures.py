@@ -1,32 +1,16 @@
-"""What all of rotdet's plots share."""
+"""What a plot of boxes and losses is drawn with."""
 
-import io
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse, Polygon
 from numpy.typing import ArrayLike
 
 from rotdet import geometry
+from rotdet.plots.figure import Plot, literal
 
-
-class Plot(Figure):
-    """A figure that needs no pyplot or screen, and shows itself in a notebook."""
-
-    def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), layout="constrained")
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
-
-
-def literal(text: str) -> str:
-    """Text that Matplotlib will neither typeset as maths nor hide from a legend."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+__all__ = ["Plot", "draw_box", "literal"]
 
 
 def draw_box(

@@ -12,7 +12,8 @@ from matplotlib.patches import Polygon
 from rotdet import geometry
 from rotdet.analysis.figures import Plot, literal
 from rotdet.data.records import Sample
-from rotdet.detectors.regression import BoxLoss, make_regression
+from rotdet.detectors.own_loss import loss_type, make_regression
+from rotdet.detectors.regression import BoxLoss
 from rotdet.errors import InputError
 from rotdet.images.pixels import RGB, read_window
 from rotdet.images.rasters import open_image
@@ -77,9 +78,9 @@ def model_gradients(
     """
     if sample.image is None or sample.size is None or sample.ignore.all():
         raise InputError(f"{sample.name}: needs an image and at least one object.")
-    trained = detector.run.config["loss"]
-    if loss is None and trained["function"]:
-        raise InputError(f"A workdir holds no code: pass {trained['function']} as `loss`.")
+    trained = detector.run.settings.loss
+    if loss is None and trained.function:
+        raise InputError(f"A workdir holds no code: pass {trained.name} as `loss`.")
     tiles = (view.tile for view in plan_views(detector.run.sizing, sample.size, (1.0,), False))
     tile = max(tiles, key=lambda tile: int(np.sum(~objects_in(tile, sample).ignore)))
     with open_image(sample.image, detector.run.levels.bands, sample.apply_exif) as raster:
@@ -89,12 +90,16 @@ def model_gradients(
     batch: Any = stack_examples([{"image": image, **objects.arrays()}], count)
     regression = detector.network.regression
     if loss is not None:
-        regression, own = make_regression(loss, box_code=trained["box_code"]), regression
+        shared = trained.options.keys() & loss_type(loss).options.keys() & {"box_code"}
+        regression, own = (
+            make_regression(loss, **{k: trained.options[k] for k in shared}),
+            regression,
+        )
         probe = jax.numpy.zeros((1, own.size)), jax.numpy.array([[0.0, 0, 2, 1, 0]])
         if regression.outputs != own.outputs or not np.allclose(
             regression.decode(*probe), own.decode(*probe)
         ):
-            raise InputError(f"{loss} reads a head's outputs differently from {trained['name']}.")
+            raise InputError(f"{loss} reads a head's outputs differently from {trained.name}.")
 
     @jax.jit
     def measure(variables: Any, batch: Any) -> Any:
@@ -114,7 +119,7 @@ def model_gradients(
     columns = [parameters.index(name) for name in regression.outputs]
     np.add.at(gradient, (owner[:, None], columns), np.abs(by_output[positive]))
     return ModelGradients(
-        str(getattr(loss, "__name__", loss or trained["name"])),
+        str(getattr(loss, "__name__", loss or trained.name)),
         image,
         objects.corners,
         np.bincount(owner, minlength=count),

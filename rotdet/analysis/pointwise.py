@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from rotdet import geometry
 from rotdet.analysis.figures import Plot, draw_box, literal
-from rotdet.detectors.regression import BoxLoss, make_regression
+from rotdet.detectors.own_loss import make_regression
+from rotdet.detectors.regression import BoxLoss
 from rotdet.errors import InputError
 
 Losses = str | BoxLoss | Sequence[str | BoxLoss] | Mapping[str, str | BoxLoss]

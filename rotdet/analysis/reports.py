@@ -1,34 +1,10 @@
-"""Plots of a run's progress and of its precision and recall."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""Plots the precision and recall of a report."""
 
 import matplotlib
 import numpy as np
 
 from rotdet.analysis.figures import Plot, literal
 from rotdet.evaluation.protocols import Report
-
-
-def plot_training(rows: Sequence[Mapping[str, Any]]) -> Plot:
-    """Losses and validation scores by step, from the rows of metrics.jsonl."""
-    figure = Plot(10, 3.8)
-    left, right = figure.subplots(1, 2, sharex=True)
-    steps = [row for row in rows if "loss" in row]
-    for key in ("loss", "class_loss", "box_loss"):
-        left.plot(
-            [row["step"] for row in steps], [row[key] for row in steps], label=key.replace("_", " ")
-        )
-    scored = [row for row in rows if "validation" in row]
-    for key in scored[-1]["validation"]:
-        values = [100 * row["validation"][key] for row in scored]
-        right.plot([row["step"] for row in scored], values, "o-", label=key)
-    left.set(title="Training loss", xlabel="step", ylim=(0, None))
-    right.set(title="Validation", xlabel="step", ylabel="percent", ylim=(0, 102))
-    for axes in (left, right):
-        axes.legend()
-        axes.grid(alpha=0.3)
-    return figure
 
 
 def plot_precision_recall(report: Report) -> Plot:

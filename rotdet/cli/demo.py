@@ -16,7 +16,7 @@ def add_arguments(command: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from rotdet.inference.detector import Detector
     from rotdet.inference.scoring import score_model
-    from rotdet.training.config import load_config
+    from rotdet.settings.loading import load_config
     from rotdet.training.run import train
 
     workdir = arguments.workdir

@@ -1,20 +1,22 @@
 """`rotdet train`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
-
-from ml_collections import ConfigDict
 
 from rotdet.cli import process
 from rotdet.cli.cluster_flags import add_cluster_flags
 from rotdet.cli.flags import DATA_HELP, add_format
-from rotdet.training.config import load_config
 
 
-def train_with(config: ConfigDict, arguments: Namespace) -> None:
+def train_with(arguments: Namespace, overrides: list[str], data: list[str] | None) -> None:
     """Trains in `arguments.workdir`, as one host of a cluster if there is one."""
     process.reuse_freed_memory()
     process.quieten_libraries()
+
+    from rotdet.settings.loading import load_config, set_data
+
+    config = load_config(arguments.config, overrides)
+    if data:
+        set_data(config, data)
 
     from rotdet.training import hosts  # Slow to import, so a mistyped key is refused first.
     from rotdet.training.run import train
@@ -25,7 +27,7 @@ def train_with(config: ConfigDict, arguments: Namespace) -> None:
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--data", type=Path, help=DATA_HELP)
+    command.add_argument("--data", action="append", help=f"{DATA_HELP}. May be repeated")
     command.add_argument("--workdir", required=True, metavar="DIR", help="a folder, or gs://...")
     command.add_argument("--init", metavar="MODEL", help="start from this trained model")
     command.add_argument("--config", default="default", metavar="NAME_OR_FILE")
@@ -41,10 +43,9 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     flags = {
-        "data.path": arguments.data,
         "data.format": arguments.data_format,
         "train.minutes": arguments.minutes,
         "train.init": arguments.init,
     }
     settings = [f"{key}={value}" for key, value in flags.items() if value is not None]
-    train_with(load_config(arguments.config, [*arguments.set, *settings]), arguments)
+    train_with(arguments, [*arguments.set, *settings], arguments.data)

@@ -1,16 +1,21 @@
 """The default detector: one prediction per cell, assigned dynamically and scored by quality."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Int
 
-from rotdet.detectors.anchors import Anchors
-from rotdet.detectors.dynamic import DynamicStage
-from rotdet.detectors.regression import Regression
+from rotdet.detectors.network import DetectorType, Facts, Images, Network
+from rotdet.detectors.quality import QualityStage
 from rotdet.detectors.stage import Batch, Stage
 from rotdet.models.fpn import DeepFPN
-from rotdet.models.heads import DenseHead, Towers
+
+_THINNEST_AT_STRIDE_8 = 6  # Pixels.
+# The backbone's stages and the head's width, for the backbone of each `model.size`.
+_SHAPES = {"light": (3, 48), "resnet18": (3, 48), "resnet34": (4, 128), "resnet50": (4, 192)}
 
 
 def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
@@ -25,28 +30,46 @@ def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
     return np.concatenate(found)
 
 
-class AnchorFree(nn.Module):
-    backbone: nn.Module
-    neck: DeepFPN
-    towers: Towers
-    anchors: Anchors  # Only the units and the starting size of each cell's box.
-    regression: Regression
-    classes: int
+class AnchorFree(Network):
+    """Its one anchor per cell gives only the units and the starting size of that cell's box."""
 
     @nn.compact
-    def __call__(
-        self, images: UInt8[Array, "batch height width 3"], targets: Batch | None = None
-    ) -> list[Stage]:
-        maps, levels = self.neck(self.backbone(images, targets is not None)), self.neck.levels
-        per_cell = self.anchors.per_cell
-        head = DenseHead(self.towers, per_cell, self.classes, self.regression.size, name="head")
-        grids = [(*x.shape[1:3], per_cell) for x in maps]
-        stage = DynamicStage(
-            *head(maps),
-            self.anchors.for_maps(levels, maps),
-            self.regression,
-            horizontal=False,
-            strides=jnp.asarray(np.repeat(np.exp2(levels), np.prod(grids, axis=1))),
-            neighbours=jnp.asarray(_neighbours(grids)),
-        )
-        return [stage]
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
+        maps = self.pyramid(images, targets)
+        neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
+        stage = self.dense_stage(maps, self.regression)
+        return [QualityStage(**vars(stage), neighbours=jnp.asarray(neighbours))]
+
+
+def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
+    stages, width = _SHAPES.get(model["backbone"], (4, 256 if facts.heavy else 64))
+    return {
+        "assignment": "dynamic",
+        "stages": stages,
+        "width": width,
+        "tower_depth": 2,
+        "tower_norm": True,
+        "anchor_size": 4.0,
+        "anchor_scales": 1,
+        "anchor_ratios": (1, 1 / 3, 3) if model["anchor_angles"] else (1,),
+        "min_level": 2 if facts.thickness < _THINNEST_AT_STRIDE_8 else 3,
+        # The coarsest level has three to six cells across a crop.
+        "max_level": int(np.clip(np.log2(facts.crop_size / 3), 5, 7)),
+    }
+
+
+DETECTOR = DetectorType(
+    AnchorFree,
+    _choose,
+    presets={
+        "model.nms_iou": 0.3,
+        "loss.box_code": "vectors",
+        "loss.square_weight": 1.0,
+        "loss.iou_weight": 1.0,
+        "augment.overhang": 0.3,
+        "augment.plain_finish": 0.3,
+        "train.average": 0.03,
+    },
+    neck=DeepFPN,
+    learns_cut_objects=True,
+)

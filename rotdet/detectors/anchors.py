@@ -46,3 +46,7 @@ class Anchors:
     ) -> Float[Array, "batch anchors 5"]:
         boxes = self.boxes(levels, [x.shape[1:3] for x in maps])
         return jnp.broadcast_to(boxes, (len(maps[0]), *boxes.shape))
+
+    def strides(self, levels: Sequence[int], maps: Sequence[Array]) -> Float[Array, " anchors"]:
+        counts = [x.shape[1] * x.shape[2] * self.per_cell for x in maps]
+        return jnp.asarray(np.repeat(np.exp2(levels), counts))

@@ -1,42 +1,48 @@
 """Rotated RetinaNet (arXiv:1708.02002). With a quadrilateral loss it is RSDet-I."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
-from jaxtyping import Array, UInt8
 
-from rotdet.detectors.anchors import Anchors
-from rotdet.detectors.regression import Regression
+from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.detectors.stage import Batch, Stage
-from rotdet.models.fpn import FPN
-from rotdet.models.heads import DenseHead, Towers
+
+PRESETS: dict[str, Any] = {
+    "model.backbone": "resnet50",
+    "augment.flip": "both",
+    "augment.rotate_degrees": 180.0,
+    "data.balance": False,
+}
+_PAPERS_HEAD = {
+    "width": 256,
+    "tower_depth": 4,
+    "tower_norm": False,
+    "max_level": 7,
+    "anchor_size": 4.0,
+    "anchor_ratios": (1, 1 / 2, 2, 1 / 3, 3, 1 / 5, 5),
+}
+# The papers' head would cost three times as much as ResNet-18.
+_LIGHT_HEAD = {
+    "width": 64,
+    "tower_depth": 2,
+    "tower_norm": True,
+    "max_level": 6,
+    "anchor_size": 2.0,
+    "anchor_ratios": (1, 1 / 2, 2, 1 / 4, 4),
+}
 
 
-def anchor_stage(
-    maps: list[Array],
-    levels: Sequence[int],
-    towers: Towers,
-    anchors: Anchors,
-    regression: Regression,
-    classes: int,
-) -> Stage:
-    """A dense head's predictions for fixed anchors. Call it inside a compact module."""
-    head = DenseHead(towers, anchors.per_cell, classes, regression.size, name="head")
-    return Stage(*head(maps), anchors.for_maps(levels, maps), regression, not anchors.angles)
-
-
-class RetinaNet(nn.Module):
-    backbone: nn.Module
-    neck: FPN
-    towers: Towers
-    anchors: Anchors
-    regression: Regression
-    classes: int
-
+class RetinaNet(Network):
     @nn.compact
-    def __call__(
-        self, images: UInt8[Array, "batch height width 3"], targets: Batch | None = None
-    ) -> list[Stage]:
-        maps = self.neck(self.backbone(images, targets is not None))
-        parts = self.towers, self.anchors, self.regression, self.classes
-        return [anchor_stage(maps, self.neck.levels, *parts)]
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
+        return [self.dense_stage(self.pyramid(images, targets), self.regression)]
+
+
+def choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
+    head = _PAPERS_HEAD if facts.heavy else _LIGHT_HEAD
+    turned = {"anchor_ratios": (1, 1 / 3, 3)} if model["anchor_angles"] else {}
+    return {"stages": 4, "min_level": 3, "anchor_scales": 3, **head, **turned}
+
+
+DETECTOR = DetectorType(RetinaNet, choose, PRESETS)

@@ -1,8 +1,7 @@
 """One stage of a detector: its predictions for a set of anchors, their loss and their decoding."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from rotdet import geometry, losses
-from rotdet.detectors.assignment import IGNORED, assign
+from rotdet.detectors.assignment import IGNORED, Predicted
 from rotdet.detectors.regression import Regression
 
 # "image" (batch, height, width, 3), a "seed" for each, and padded to a fixed number of objects:
-# "corners", "boxes", "labels", "present" and "ignore".
+# the arrays of `Objects`, their "boxes", and which are "present".
 Batch = Mapping[str, Array]
+Rule = Callable[[Predicted, Batch], Int[Array, " anchors"]]  # Assigns the anchors of one image.
 
 
 class Candidates(NamedTuple):
@@ -33,16 +33,27 @@ class Stage:
     outputs: Float[Array, "batch anchors size"]
     anchors: Float[Array, "batch anchors 5"]
     regression: Regression
-    horizontal: bool  # Match anchors with the upright boxes around the objects.
-    positive: float = 0.5
-    negative: float = 0.4
+    rule: Rule
+    strides: Float[Array, " anchors"] | None = None  # Those of a stage on the pyramid's cells.
+
+    def at(self, rows: Int[Array, "batch n"]) -> "Stage":
+        """The stage of only these anchors."""
+        parts = (take_rows(part, rows) for part in (self.logits, self.outputs, self.anchors))
+        return Stage(*parts, self.regression, self.rule)
+
+    def boxes(self) -> Float[Array, "batch anchors 5"]:
+        """What each anchor predicts, without gradient."""
+        shapes = self.regression.decode(jax.lax.stop_gradient(self.outputs), self.anchors)
+        return geometry.from_points(shapes) if self.regression.quads else shapes
 
     def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
-        rule = functools.partial(
-            assign, horizontal=self.horizontal, positive=self.positive, negative=self.negative
-        )
-        per_image = self.anchors, batch["boxes"], batch["present"], batch["ignore"]
-        return jax.vmap(rule)(*per_image)
+        """Each anchor's object, or BACKGROUND, or IGNORED."""
+
+        def one(anchors: Array, boxes: Array, logits: Array, objects: Batch) -> Array:
+            return self.rule(Predicted(anchors, boxes, logits, self.strides), objects)
+
+        logits = jax.lax.stop_gradient(self.logits)
+        return jax.vmap(one)(self.anchors, self.boxes(), logits, batch)
 
     def box_losses(self, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
         """The weighted box loss of each anchor; 0 unless it has an object."""

@@ -1,12 +1,26 @@
 """The backbones that `model.backbone` names."""
 
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 
+from rotdet.errors import InputError
+from rotdet.models.pretrained import import_weights
 from rotdet.models.resnet import Architecture, ResNet
+
+
+def stage_by_name(layer: str) -> int:
+    """0 for a layer in "stem...", and N for one in "stageN..."."""
+    if not (found := re.match(r"stem|stage(\d)", layer)):
+        raise InputError(
+            f"model.frozen_stages cannot tell which stage the backbone's {layer} is in. Set it to "
+            "0, name the layers stem and stage1 to stage4, or give the Backbone a stage_of."
+        )
+    return int(found[1] or 0)
 
 
 class Backbone(NamedTuple):
@@ -14,7 +28,10 @@ class Backbone(NamedTuple):
     # feature maps, from stride 4 on.
     make: Callable[..., nn.Module]
     heavy: bool = False  # It suits the papers' head and image sizes.
-    hub_name: str = ""  # ImageNet weights on the Hugging Face hub, in timm's ResNet names.
+    hub_name: str = ""  # Its ImageNet weights on the Hugging Face hub.
+    stage_of: Callable[[str], int] = stage_by_name  # Given a variable's path in the backbone.
+    # Gives the variables, whose names and shapes it is shown, their values from a file.
+    read_weights: Callable[[Path, Mapping[str, Any]], dict[str, Any]] = import_weights
 
 
 def _resnet(depths: tuple[int, int, int, int], hub_name: str = "", **layout: Any) -> Backbone:
@@ -37,3 +54,6 @@ BACKBONES = {
     "resnet101d": _V1D((3, 4, 23, 3), "timm/resnet101d.ra2_in1k"),
     "resnet152d": _V1D((3, 8, 36, 3), "timm/resnet152d.ra2_in1k"),
 }
+
+# `model.size` is another way to name one of these.
+SIZES = {"nano": "light", "small": "resnet18", "medium": "resnet34", "large": "resnet50"}

@@ -2,39 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from rotdet.console import say
+from rotdet.data.records import class_key
 from rotdet.errors import InputError
-from rotdet.training.config import load_config, own_config
 from rotdet.training.state import Variables
-from rotdet.workdir import Workdir, open_model
-
-
-def inherit_settings(config: dict[str, Any]) -> None:
-    """Gives `config` the detector and loss of its `train.init`, where it asks for no other."""
-    source = Workdir.of_model(config["train"]["init"]).read_run().config
-    name, theirs = config["model"]["name"], source["model"]["name"]
-    if name not in (theirs, load_config().model.name):
-        raise InputError(
-            f"{config['train']['init']}: holds a {theirs} model, not {name}. Leave out --config."
-        )
-    usual = own_config(name).to_dict()
-    asked = {key: value for key, value in config["model"].items() if value != usual["model"][key]}
-    config["model"] = source["model"] | {k: v for k, v in asked.items() if v is not None}
-    if config["loss"] == usual["loss"] and not source["loss"]["function"]:
-        config["loss"] = source["loss"]
+from rotdet.workdir import open_model
 
 
 def _carry_classes(
     name: str, fresh: np.ndarray, trained: np.ndarray, ours: Sequence[str], theirs: Sequence[str]
 ) -> np.ndarray:
     """An output layer with what was learned for each class of the same name."""
-    known = {label.casefold(): index for index, label in enumerate(theirs)}
+    known = {class_key(label): index for index, label in enumerate(theirs)}
     pairs = [
-        (i, known[label.casefold()]) for i, label in enumerate(ours) if label.casefold() in known
+        (i, known[class_key(label)]) for i, label in enumerate(ours) if class_key(label) in known
     ]
     if "/classes/" in name:  # Each anchor's classes in turn.
         width, width_then = len(ours), len(theirs)
@@ -65,7 +49,7 @@ def transferred(fresh: Mapping[str, np.ndarray], model: str, classes: Sequence[s
                 )
             trained = start
         variables[name] = trained
-    known = {label.casefold() for label in run.classes}
-    new = ", ".join(label for label in classes if label.casefold() not in known)
-    say(f"Starting from {model}." + f" New classes: {new}." * bool(new))
+    known = {class_key(label) for label in run.classes}
+    new = ", ".join(label for label in classes if class_key(label) not in known)
+    say(f"Starting from {model}." + (f" New classes: {new}." if new else ""))
     return variables

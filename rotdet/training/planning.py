@@ -1,27 +1,24 @@
-"""Settles a run before its first step: its images, their scale, and all that is left open."""
+"""Plans a new run: its settings, and the images that it trains and validates on."""
 
-import contextlib
-import copy
 import dataclasses
 import hashlib
-import inspect
-import json
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from rotdet.console import say
-from rotdet.data.records import Dataset, Sample, require_images
-from rotdet.detectors.assembly import fill_model_settings
-from rotdet.errors import InputError
+from rotdet.data.records import Dataset, Sample, class_key
+from rotdet.errors import InputError, unknown
+from rotdet.images.identity import identities
 from rotdet.images.pixels import Levels
-from rotdet.images.tiling import Sizing, choose_sizing
-from rotdet.models.backbones import BACKBONES
-from rotdet.training import fine_tuning, recipe
-from rotdet.workdir import Run
+from rotdet.images.tiling import Sizing
+from rotdet.labels.reading import read_dataset
+from rotdet.settings.asked import Asked, without_code
+from rotdet.settings.hardware import Hardware
+from rotdet.settings.resolving import resolve
+from rotdet.settings.schema import DataSettings
+from rotdet.workdir import Run, open_model
 
 
 class Split(NamedTuple):
@@ -30,32 +27,14 @@ class Split(NamedTuple):
     origin: str  # Where the validation images come from, in words.
 
 
-def _stored_name(function: Any) -> str:
-    """A user's function by name and, so that an edit makes a different run, by its source."""
-    name = getattr(function, "__name__", "function")
-    with contextlib.suppress(OSError, TypeError):
-        return f"{name} {hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:8]}"
-    return name
-
-
-def as_json(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings as they are stored, which is without code."""
-    return json.loads(json.dumps(settings, default=_stored_name))
-
-
-def _training_samples(dataset: Dataset, name: str | None) -> list[Sample]:
-    name = name or next(
-        (n for n in ("train", "trainval", "all", "unlisted") if n in dataset.splits), None
-    )
-    if name is None:
-        raise InputError(
-            f"{dataset.path}: has no train split, only {', '.join(dataset.splits)}. "
-            "To train on one of those, name it with --set data.train_split=NAME."
-        )
-    samples, _ = require_images(dataset.split(name), dataset.path)
-    if all(sample.ignore.all() for sample in samples):
-        raise InputError(f"{dataset.path}: the images of {name} have no objects to learn from.")
-    return samples
+def read_data(asked: Asked) -> tuple[Asked, Dataset]:
+    """The data set, and `asked` with its paths made absolute."""
+    if not asked.paths:
+        raise InputError("No data given. Pass --data DIR, or --config.data.path=DIR to launch.py.")
+    dataset = read_dataset(asked.paths, asked.values.get("data.format"))
+    paths = tuple(str(path.resolve()) for path in dataset.paths)
+    absolute = {"data.path": paths if len(paths) > 1 else paths[0]}
+    return asked._replace(user=asked.user | absolute), dataset
 
 
 def _val_split(dataset: Dataset, train: Sequence[Sample]) -> list[Sample]:
@@ -73,14 +52,17 @@ def _selection(samples: Sequence[Sample], sizing: Sizing, megapixels: float) -> 
     return shuffled[: max(1, int(np.sum(area <= megapixels * 1e6)))]
 
 
-def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -> list[str]:
-    most = min(math.ceil(len(samples) * data["validation_fraction"]), len(samples) - 1)
+def _hold_out(
+    samples: Sequence[Sample], seen: Collection[Sample], sizing: Sizing, data: DataSettings
+) -> list[str]:
+    """The names of images to validate on, if possible not those `seen` by the initial model."""
+    most = min(math.ceil(len(samples) * data.validation_fraction), len(samples) - 1)
     remaining = np.zeros(max(sample.labels.max(initial=0) for sample in samples) + 1, int)
     for sample in samples:
         np.add.at(remaining, sample.labels[~sample.ignore], 1)
-    totals = remaining.copy()
+    totals, unseen = remaining.copy(), [sample for sample in samples if sample not in seen]
     held: list[Sample] = []
-    for sample in _selection(samples, sizing, data["validation_megapixels"]):
+    for sample in _selection(unseen or samples, sizing, data.validation_megapixels):
         own = np.bincount(sample.labels[~sample.ignore], minlength=len(totals))
         # Training keeps at least half of every class.
         if len(held) < most and (remaining - own >= totals / 2).all():
@@ -89,37 +71,34 @@ def _hold_out(samples: Sequence[Sample], sizing: Sizing, data: dict[str, Any]) -
     return [] if (remaining == totals).all() else [sample.name for sample in held]
 
 
-def plan_run(settings: dict[str, Any], dataset: Dataset) -> Run:
-    config = copy.deepcopy(settings)
-    if config["train"]["init"]:
-        fine_tuning.inherit_settings(config)
-    config = as_json(config)
-    data, train = config["data"], config["train"]
-    samples = _training_samples(dataset, data["train_split"])
-    if data["image_size"] is None:
-        usual = np.median([max(sample.size or (0,)) for sample in samples])
-        most = 800 if BACKBONES[fill_model_settings(config["model"])["backbone"]].heavy else 512
-        data["image_size"] = int(np.clip(32 * math.ceil(usual / 32), 64, most))
-    sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
-    data["resize"] = "fit" if sizing.fit_range else "tile"
-    held_out = [] if _val_split(dataset, samples) else _hold_out(samples, sizing, data)
-    census = recipe.Census.of(samples, sizing)
-    recipe.fit_to_labels(config, census, sizing)
-    config["model"] = fill_model_settings(config["model"])
-    recipe.fill_rates(train, config["model"])
-    recipe.fill_length(train, census, data["crop_size"])
-    levels = Levels(tuple(map(int, data["bands"]))).fitted(samples)
-    run = Run(
-        as_json(config), as_json(settings), list(dataset.classes), sizing, levels, held_out, []
+def plan_run(asked: Asked, dataset: Dataset, hardware: Hardware) -> Run:
+    """A run that has not yet been given its images: see `with_images`."""
+    initial = open_model(model)[0] if (model := asked.given.get("train.init")) else None
+    split = asked.given.get("data.train_split") or dataset.training_split
+    samples, classes = dataset.training_samples(split), list(dataset.classes)
+    settings, sizing = resolve(asked, samples, hardware, initial.settings if initial else None)
+    settings = settings.changed({"data.format": dataset.format, "data.train_split": split})
+    for name in asked.given.get("augment.keep_colour", "").split(","):
+        if name.strip() and class_key(name) not in map(class_key, classes):
+            raise unknown("class in augment.keep_colour", name.strip(), classes)
+    seen = initial.trained_on(dataset) if initial else set()
+    has_val = bool(_val_split(dataset, samples))
+    return Run(
+        settings,
+        without_code(asked.given),
+        classes,
+        sizing,
+        Levels(settings.data.bands).fitted(samples),
+        held_out=[] if has_val else _hold_out(samples, seen, sizing, settings.data),
+        trained_images=initial.trained_images + identities(seen) if initial else [],
+        tuned_images=[],
     )
-    validation = split_data(run, dataset).validation
-    return dataclasses.replace(run, validated_on=[sample.identity for sample in validation])
 
 
 def split_data(run: Run, dataset: Dataset) -> Split:
     """The images to train on and to score progress on. The test split is never among the latter."""
-    data = run.config["data"]
-    samples, held = _training_samples(dataset, data["train_split"]), set(run.held_out)
+    data, dataset = run.settings.data, dataset.with_classes(run.classes)
+    samples, held = dataset.training_samples(data.train_split), set(run.held_out)
     train = [sample for sample in samples if sample.name not in held]
     choices = {
         "held out from training": [sample for sample in samples if sample.name in held],
@@ -127,32 +106,11 @@ def split_data(run: Run, dataset: Dataset) -> Split:
         "of the training images, as there are too few to hold any out": train,
     }
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
-    return Split(train, _selection(pool, run.sizing, data["validation_megapixels"]), origin)
+    return Split(train, _selection(pool, run.sizing, data.validation_megapixels), origin)
 
 
-def describe(run: Run, split: Split) -> None:
-    data, model, loss, train = (run.config[key] for key in ("data", "model", "loss", "train"))
-    augment = run.config["augment"]
-    objects = sum(int((~sample.ignore).sum()) for sample in split.train)
-    names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
-    scale = (
-        f"fitted to {data['image_size']} px"
-        if run.sizing.fit_range
-        else f"tiled at scale {data['scale']:g}"
-    )
-    limits = [f"{train[unit]:g} {unit}" for unit in ("steps", "minutes") if train[unit]]
-    say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
-    say(f"       {scale}, in crops of {data['crop_size']} px")
-    turns = (
-        f"turns of up to {augment['rotate_degrees']:g} degrees"
-        if augment["rotate_probability"]
-        else "no turns"
-    )
-    say(f"       {turns}, flips: {augment['flip']}" + ", classes balanced" * data["balance"])
-    say(f"       validation on {len(split.validation)} {split.origin}")
-    network = f"{model['name']} on {model['backbone']} (weights: {model['weights']})"
-    strides = f"strides {2 ** model['min_level']} to {2 ** model['max_level']}"
-    say(f"Model: {network}, {strides}, loss {loss['function'] or loss['name']}")
-    devices = f"{jax.device_count()} {jax.default_backend()}"
-    devices += f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    say(f"Run:   {' or '.join(limits)}, batches of {train['batch_size']}, devices: {devices}")
+def with_images(run: Run, split: Split) -> Run:
+    """The run, with these images added to those that it must not be scored on."""
+    trained = sorted({*run.trained_images, *identities(split.train)})
+    tuned = sorted(identities(split.validation))
+    return dataclasses.replace(run, trained_images=trained, tuned_images=tuned)

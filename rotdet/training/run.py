@@ -2,12 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 import time
-from typing import Any
 
-import flax.linen as nn
 import jax
 import optax
 from ml_collections import ConfigDict
@@ -15,101 +12,117 @@ from ml_collections import ConfigDict
 from rotdet import console
 from rotdet.compilation import use_compilation_cache
 from rotdet.data.records import Dataset
-from rotdet.detectors.assembly import build_detector
 from rotdet.errors import InputError
-from rotdet.labels.reading import read_dataset
 from rotdet.labels.summary import say_problems
-from rotdet.pipeline.augment import Augmentation
 from rotdet.pipeline.builder import fingerprint
-from rotdet.training import fine_tuning, hosts, planning, resuming
-from rotdet.training.checkpoints import Checkpoints, Position
-from rotdet.training.config import checked_settings
-from rotdet.training.feeding import device_batches
+from rotdet.settings.asked import Asked, without_code
+from rotdet.settings.hardware import Hardware
+from rotdet.settings.loading import asked_in
+from rotdet.training import hosts, planning, resuming
+from rotdet.training.accelerators import report_unused_accelerator
 from rotdet.training.loop import Loop
-from rotdet.training.records import Records
+from rotdet.training.optimiser import make_optimiser
 from rotdet.training.schedule import Clock
-from rotdet.training.state import State, abstract_state, initial_state, make_optimiser
+from rotdet.training.state import State, abstract_state, initial_state
 from rotdet.training.step import make_step
+from rotdet.training.trainable import TrainableDetector
 from rotdet.training.validation import Validation
 from rotdet.workdir import Run, Workdir
-
-
-@dataclasses.dataclass
-class _Parts:
-    """What each host builds for itself, once the run is settled."""
-
-    split: planning.Split
-    data_version: str
-    schedule: dict[str, Any]
-    network: nn.Module
-    optimiser: optax.GradientTransformation
-
-
-def _build(run: Run, settings: dict[str, Any], dataset: Dataset) -> _Parts:
-    split = planning.split_data(run, dataset.with_classes(run.classes))
-    free = {k: v for k, v in settings["train"].items() if f"train.{k}" in resuming.FREE_KEYS}
-    schedule, devices = run.config["train"] | free, jax.device_count()
-    if schedule["batch_size"] % (devices * schedule["accumulate"]):
-        raise InputError(
-            f"train.batch_size is {schedule['batch_size']}, which is not a multiple of {devices} "
-            f"devices times train.accumulate, {schedule['accumulate']}. Change the devices or "
-            "train.accumulate, or start a new run with another batch size."
-        )
-    loss = run.config["loss"] | {"function": settings["loss"]["function"]}
-    return _Parts(
-        split,
-        fingerprint(split.train + split.validation, timestamps=False),
-        schedule,
-        build_detector(run.config["model"], loss, len(run.classes)),
-        make_optimiser(schedule),
-    )
+from rotdet.workdir.checkpoints import Checkpoints, Position
+from rotdet.workdir.writer import Writer
 
 
 class _Leader:
     """Opens the workdir, which only the first host touches."""
 
     def __init__(self, workdir: Workdir, stack: contextlib.ExitStack) -> None:
-        self._files, self._stack = workdir, stack
-        self.records: Records | None = None
+        self._workdir, self._stack = workdir, stack
+        self.writer: Writer | None = None
 
-    def settle(self, settings: dict[str, Any], dataset: Dataset) -> Run:
-        self._check_claim = self._stack.enter_context(resuming.claimed(self._files))
-        self._saved = resuming.saved_run(self._files, settings)
-        return self._saved or planning.plan_run(settings, dataset)
+    def settle(self, asked: Asked, dataset: Dataset) -> Run:
+        self._check_claim = self._stack.enter_context(self._workdir.claimed())
+        hardware = Hardware.present()
+        saved = resuming.saved_run(self._workdir, asked, hardware)
+        return saved or planning.plan_run(asked, dataset, hardware)
 
-    def start(self, run: Run, parts: _Parts, dataset: Dataset) -> tuple[State, Position]:
-        files, making = self._files, (parts.network, run.config, parts.optimiser)
-        if not self._saved:
-            files.write_run(run)
-        checkpoints = self._stack.enter_context(contextlib.closing(Checkpoints(files.checkpoints)))
-        restored = checkpoints.restore(abstract_state(*making)) if checkpoints.latest() else None
-        if restored:
-            state, position = restored
+    def start(
+        self,
+        detector: TrainableDetector,
+        optimiser: optax.GradientTransformation,
+        split: planning.Split,
+        data_version: str,
+    ) -> tuple[State, Position]:
+        workdir, run = self._workdir, planning.with_images(detector.run, split)
+        model_step, resumed = resuming.model_step(workdir, run), workdir.has_checkpoint()
+        if not resumed:
+            state = initial_state(*detector.init(), run.settings, optimiser)
+            workdir.write_run(run)
+        checkpoints = self._stack.enter_context(
+            contextlib.closing(Checkpoints(workdir.checkpoints))
+        )
+        position = Position(data=data_version)
+        if resumed:
+            like = abstract_state(detector.network, run.settings, optimiser)
+            state, position = checkpoints.restore(like)
             finished = position.done >= 1
-            if position.data != parts.data_version:
-                resuming.accept_changed_data(run, files, dataset.path, finished)
-            resumed = f"Resuming from step {position.step}."
-            console.say("This run has already finished." if finished else resumed)
-        else:
-            model = run.config["train"]["init"]
-            transfer = functools.partial(fine_tuning.transferred, model=model, classes=run.classes)
-            state, position = initial_state(*making, transfer if model else None), Position()
-        records = Records(files, checkpoints, position.step, self._check_claim)
-        self.records = self._stack.enter_context(contextlib.closing(records))
-        return state, dataclasses.replace(position, data=parts.data_version)
+            if position.data != data_version:
+                resuming.accept_changed_data(run, workdir, finished)
+            if not finished:
+                workdir.write_run(run)
+            resuming_from = f"Resuming from step {position.step}."
+            console.say("This run has already finished." if finished else resuming_from)
+        where = {"state": state, "step": position.step, "model_step": model_step}
+        self.writer = Writer(workdir, run, checkpoints, self._check_claim, **where)
+        self._stack.callback(self.writer.close)
+        if model_step < position.step:  # It was deleted, or the run was killed just before it.
+            self.writer.write_model(state, position)
+        return state, dataclasses.replace(position, data=data_version)
 
     def last_scores(self) -> dict[str, float]:
-        rows = self.records.log.rows if self.records else []
+        rows = self.writer.log.rows if self.writer else []
         return next((row["validation"] for row in rows[::-1] if "validation" in row), {})
 
 
-def _require_agreement(settings: dict[str, Any], parts: _Parts) -> None:
-    own = planning.as_json(settings)
-    del own["data"]["path"], own["data"]["cache"]
-    everyones = hosts.from_each(lambda: {"settings": own, "labels or images": parts.data_version})
+def _require_agreement(asked: Asked, data_version: str) -> None:
+    own = without_code(asked.values) | {"data.path": "", "data.cache": ""}
+    everyones = hosts.from_each(lambda: {"settings": own, "labels or images": data_version})
     for index, theirs in enumerate(everyones):
         for kind in (kind for kind in theirs if theirs[kind] != everyones[0][kind]):
             raise InputError(f"Host {index} has other {kind} than host 0. Give all the same.")
+
+
+def _require_even_batch(run: Run) -> None:
+    train, devices = run.settings.train, jax.device_count()
+    if train.batch_size % (devices * train.accumulate):
+        raise InputError(
+            f"train.batch_size is {train.batch_size}, which is not a multiple of {devices} "
+            f"devices times train.accumulate, {train.accumulate}. Change the devices or "
+            "train.accumulate, or start a new run with another batch size."
+        )
+
+
+def _describe(run: Run, split: planning.Split) -> None:
+    settings, say = run.settings, console.say
+    data, augment, model, train = settings.data, settings.augment, settings.model, settings.train
+    objects = sum(int((~sample.ignore).sum()) for sample in split.train)
+    names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
+    say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
+    fitted, tiled = f"fitted to {data.image_size} px", f"tiled at scale {data.scale:g}"
+    say(f"       {fitted if data.resize == 'fit' else tiled}, in crops of {data.crop_size} px")
+    turns = f"turns of up to {augment.rotate_degrees:g} degrees"
+    if any(sample.objects.upright.any() for sample in split.train):
+        turns += " (only quarter turns of upright labels)"
+    turns = turns if augment.rotate_probability else "no turns"
+    say(f"       {turns}, flips: {augment.flip}{', classes balanced' if data.balance else ''}")
+    say(f"       validation on {len(split.validation)} {split.origin}")
+    network = f"{model.name} on {model.backbone} (weights: {model.weights}) in {model.dtype}"
+    strides = f"strides {2**model.min_level} to {2**model.max_level}"
+    say(f"Model: {network}, {strides}, loss {settings.loss.name}")
+    limits = {"steps": train.steps, "minutes": train.minutes}
+    length = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit)
+    devices = f"{jax.device_count()} {jax.default_backend()}"
+    devices += f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    say(f"Run:   {length}, batches of {train.batch_size}, devices: {devices}")
 
 
 def train(
@@ -122,44 +135,32 @@ def train(
     """
     started = time.monotonic() if started is None else started
     use_compilation_cache()
-    settings, files = checked_settings(config), Workdir(workdir)
-    dataset = read_dataset(settings["data"]["path"], settings["data"]["format"])
-    settings["data"]["path"] = str(dataset.path.resolve())
+    (asked, dataset), files = planning.read_data(asked_in(config)), Workdir(workdir)
+    report_unused_accelerator()
     with console.muted(not hosts.is_leader()), contextlib.ExitStack() as stack:
         say_problems(dataset)
         leader = _Leader(files, stack)
-        run = hosts.from_leader(lambda: leader.settle(settings, dataset))
-        parts = _build(run, settings, dataset)
-        _require_agreement(settings, parts)
-        planning.describe(run, parts.split)
-        validation = Validation(run, parts.split.validation, dataset.protocol)
-        state, position = hosts.from_leader(lambda: leader.start(run, parts, dataset))
-        schedule, records = parts.schedule, leader.records
-        clock = Clock(schedule["steps"], schedule["minutes"], started, position.step, position.done)
-        step = make_step(parts.network, parts.optimiser)
-        loop = Loop(schedule, step, clock, validation, records, position)
+        run = hosts.from_leader(lambda: leader.settle(asked, dataset))
+        # Each host has the data and its cache in places of its own.
+        places = {key: asked.values.get(key, "") for key in ("data.path", "data.cache")}
+        run = dataclasses.replace(run, settings=run.settings.changed(places))
+        split, settings = planning.split_data(run, dataset), run.settings.train
+        data_version = fingerprint(split.train + split.validation, timestamps=False)
+        _require_agreement(asked, data_version)
+        _require_even_batch(run)
+        detector = TrainableDetector(run, asked.functions, split.train)
+        optimiser = make_optimiser(settings)
+        _describe(run, split)
+        validation = Validation(run, split.validation, dataset.protocol)
+        state, position = hosts.from_leader(
+            lambda: leader.start(detector, optimiser, split, data_version)
+        )
         if position.done < 1:
-            augment, data = dict(run.config["augment"]), run.config["data"]
-            plain_finish = augment.pop("plain_finish")
-            names = [name.strip().casefold() for name in augment["keep_colour"].split(",")]
-            augment["keep_colour"] = [i for i, c in enumerate(run.classes) if c.casefold() in names]
-            batches = device_batches(
-                parts.split.train,
-                clock,
-                origin=dataset.path,
-                cache=settings["data"]["cache"],
-                sizing=run.sizing,
-                levels=run.levels,
-                crop_size=data["crop_size"],
-                augmentation=Augmentation(**augment),
-                plain_finish=plain_finish,
-                balance=data["balance"],
-                batch_size=schedule["batch_size"],
-                accumulate=schedule["accumulate"],
-                seed=run.config["seed"],
+            clock = Clock(settings.steps, settings.minutes, started, position.step, position.done)
+            step = make_step(detector.loss, optimiser)
+            loop = Loop(settings, step, clock, validation, leader.writer, position)
+            loop.run(
+                state, stack.enter_context(contextlib.closing(detector.sharded_batches(clock)))
             )
-            loop.run(state, stack.enter_context(contextlib.closing(batches)))
-        elif not hosts.from_leader(files.weights_file.exists):
-            loop.publish_again(state)
         console.say(f"The model is in {files.path}, with loss.png and predictions.png.")
         return hosts.from_leader(leader.last_scores)

@@ -3,10 +3,8 @@
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
-from typing import Any
 
-from rotdet.errors import unknown
+from rotdet.settings.schema import TrainSettings
 
 _DECAYS = {
     "cosine": lambda done: 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
@@ -14,25 +12,23 @@ _DECAYS = {
 }
 
 
-def learning_rate(train: Mapping[str, Any], done: float) -> float:
+def learning_rate(train: TrainSettings, done: float) -> float:
     """The rate when the fraction `done` of the run has passed."""
-    if train["schedule"] not in _DECAYS:
-        raise unknown("train.schedule", train["schedule"], _DECAYS)
-    warm = min(1.0, 0.02 + done / train["warmup"]) if train["warmup"] else 1.0
-    return train["learning_rate"] * warm * _DECAYS[train["schedule"]](done)
+    warm = min(1.0, 0.02 + done / train.warmup) if train.warmup else 1.0
+    return train.learning_rate * warm * _DECAYS[train.schedule](done)
 
 
-def average_rate(train: Mapping[str, Any], step: int) -> float:
+def average_rate(train: TrainSettings, step: int) -> float:
     """Makes the moving average span the share `train.average` of the steps so far."""
-    return 1 / (1 + train["average"] * step)
+    return 1 / (1 + train.average * step)
 
 
 @dataclasses.dataclass
 class Clock:
     """The fraction of a run that is done. With steps and minutes, whichever ends first."""
 
-    steps: int | None
-    minutes: float | None
+    steps: int  # 0 for no limit.
+    minutes: float  # Likewise.
     started: float  # `time.monotonic()` at the command's start.
     step: int = 0
     done: float = 0.0
@@ -42,7 +38,7 @@ class Clock:
         # A resumed run has the share of the time that its schedule has left.
         self._deadline = self.started + 60 * (self.minutes or math.inf) * max(1 - self.done, 1e-9)
         self._last, self._timed = time.monotonic(), self.done
-        self.reserve = self.reserve or min(10.0, 6 * (self.minutes or 0))
+        self.reserve = self.reserve or min(10.0, 6 * self.minutes)
 
     def skip(self) -> None:
         """Keeps a pause, such as compiling, from using up one stretch of the schedule."""

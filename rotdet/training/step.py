@@ -3,19 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float
 
 from rotdet.detectors.stage import Batch
 from rotdet.models.layers import AXIS
-from rotdet.training.state import State, Variables
-
-Metrics = dict[str, jax.Array]
+from rotdet.training.state import Metrics, State, Variables
 
 
 class Controls(NamedTuple):
@@ -27,34 +22,16 @@ class Controls(NamedTuple):
     votes: Float[np.ndarray, "devices questions"]
 
 
+Loss = Callable[[Variables, Variables, Batch, str], Any]  # `TrainableDetector.loss`.
 Step = Callable[[State, Any, Controls], tuple[State, Metrics, jax.Array]]
 
 
-def _loss(
-    trained: Variables, fixed: Variables, batch: Batch, network: nn.Module
-) -> tuple[jax.Array, tuple[Metrics, Variables]]:
-    """This device's share of the global loss."""
-    variables = unflatten_dict(trained | fixed, sep="/")
-    stages, changed = network.apply(variables, batch["image"], batch, mutable="batch_stats")
-    parts = {"class_loss": jnp.zeros(()), "box_loss": jnp.zeros(())}
-    for stage in stages:
-        sums = stage.loss_sums(batch)
-        count = jnp.maximum(1, jax.lax.psum(sums["count"], AXIS))
-        parts["class_loss"] += sums["class"] / count
-        parts["box_loss"] += sums["box"] / count
-    loss = parts["class_loss"] + parts["box_loss"]
-    return loss, ({"loss": loss, **parts}, flatten_dict(changed, sep="/"))
-
-
-def _gradients(
-    state: State, parts: Batch, network: nn.Module
-) -> tuple[Variables, Metrics, Variables]:
+def _gradients(state: State, parts: Batch, loss: Loss) -> tuple[Variables, Metrics, Variables]:
     """The mean gradient and metrics over the parts of a batch, and the state's new `fixed`."""
 
     def of(part: Batch, fixed: Variables) -> tuple[Any, Variables]:
-        gradient = jax.grad(_loss, has_aux=True)
-        gradients, (metrics, statistics) = gradient(state.trained, fixed, part, network)
-        return (gradients, metrics), fixed | statistics
+        gradients, (metrics, fixed) = jax.grad(loss, has_aux=True)(state.trained, fixed, part, AXIS)
+        return (gradients, metrics), fixed
 
     def add(so_far: tuple[Any, Variables], part: Batch) -> tuple[tuple[Any, Variables], None]:
         values, fixed = of(part, so_far[1])
@@ -70,11 +47,11 @@ def _gradients(
     return gradients, metrics, fixed
 
 
-def make_step(network: nn.Module, optimiser: optax.GradientTransformation) -> Step:
+def make_step(loss: Loss, optimiser: optax.GradientTransformation) -> Step:
     """`step(replicate(state), shard(batch), controls)` gives the state, metrics and votes."""
 
     def step(state: State, parts: Batch, controls: Controls) -> tuple[State, Metrics, jax.Array]:
-        gradients, metrics, fixed = _gradients(state, parts, network)
+        gradients, metrics, fixed = _gradients(state, parts, loss)
         updates, memory = optimiser.update(gradients, state.optimiser, state.trained)
         trained = optax.tree.add_scale(state.trained, controls.learning_rate, updates)
         latest = {name: (trained | fixed)[name] for name in state.average}

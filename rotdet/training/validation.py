@@ -19,7 +19,7 @@ from rotdet.workdir import Run
 _PICTURES = 12
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     scores: dict[str, float]
     min_score: float | None  # The cut-off with the best Hmean.
     found: list[Detections]
@@ -36,10 +36,12 @@ class Validation:
         for sample in self._share:
             check_complete(sample.picture)
 
-    def __call__(self, variables: Variables) -> Verdict:
+    def __call__(self, variables: Variables) -> ValidationResult:
         self._detector.variables = jax.device_put(variables, jax.local_devices()[0])
         shares = hosts.from_each(
-            lambda: list(self._detector.stream(self._share, min_score=SCORING_MIN_SCORE))
+            lambda: list(
+                self._detector.stream(self._share, min_score=SCORING_MIN_SCORE, scale="training")
+            )
         )
         found = [shares[i % len(shares)][i // len(shares)] for i in range(len(self._samples))]
         report = score(self._samples, found, self._detector.classes, self._protocol)
@@ -48,11 +50,11 @@ class Validation:
             # Hmean at a cut-off chosen on these very images would flatter the model.
             report = score(self._samples, found, self._detector.classes, "area")
         scores = {f"AP{key}": report.scores[key] for key in ("50", "75", "50:95")}
-        return Verdict(scores, min_score, found)
+        return ValidationResult(scores, min_score, found)
 
-    def picture(self, verdict: Verdict) -> Image.Image:
-        cut_off, levels = verdict.min_score or UNTUNED_MIN_SCORE, self._detector.run.levels
-        pairs = zip(self._samples[:_PICTURES], verdict.found, strict=False)
+    def picture(self, result: ValidationResult) -> Image.Image:
+        cut_off, levels = result.min_score or UNTUNED_MIN_SCORE, self._detector.run.levels
+        pairs = zip(self._samples[:_PICTURES], result.found, strict=False)
         return contact_sheet(
             [draw_sample(sample, f[f.scores >= cut_off], levels, side=512) for sample, f in pairs]
         )

@@ -1,3 +1,6 @@
+import functools
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,9 +9,10 @@ import shapely
 
 from rotdet import InputError, geometry, losses
 from rotdet.detectors.anchors import Anchors
-from rotdet.detectors.assignment import BACKGROUND, IGNORED, assign
+from rotdet.detectors.assignment import BACKGROUND, IGNORED, assign, assign_by_overlap
 from rotdet.detectors.box_codes import decode_vectors
-from rotdet.detectors.regression import REGRESSIONS, make_regression
+from rotdet.detectors.loss_types import LOSSES
+from rotdet.detectors.own_loss import make_regression
 from rotdet.detectors.stage import Stage
 from rotdet.losses import angle_codes
 from rotdet.pipeline.padding import stack_examples
@@ -79,16 +83,20 @@ def padded_batch():
     return stack_examples(examples, 8)
 
 
-@pytest.mark.parametrize("name", REGRESSIONS)
+@pytest.mark.parametrize("name", LOSSES)
 def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
-    regression, batch = make_regression(name, square_weight=1.0, box_code="vectors"), padded_batch()
+    extras = {"square_weight": 1.0, "box_code": "vectors"}
+    regression = make_regression(
+        name, **{k: extras[k] for k in extras.keys() & LOSSES[name].options}
+    )
+    batch, rule = padded_batch(), functools.partial(assign_by_overlap, horizontal=True)
     anchors = np.stack([ANCHORS] * 2)
 
     @jax.jit
     @jax.value_and_grad
     def loss(heads):
         sums = Stage(
-            *(head.astype(jnp.float32) for head in heads), anchors, regression, True
+            *(head.astype(jnp.float32) for head in heads), anchors, regression, rule
         ).loss_sums(batch)
         return sums["box"] + sums["class"]
 
@@ -103,7 +111,7 @@ def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
         assert not gradients[1][1].any()  # The empty image has no box loss.
 
 
-@pytest.mark.parametrize("name", REGRESSIONS)
+@pytest.mark.parametrize("name", LOSSES)
 def test_descending_the_loss_decodes_to_the_target(name):
     regression = make_regression(name)
     anchors, targets = (
@@ -143,6 +151,24 @@ def test_options_reach_the_loss_or_are_refused():
         make_regression("csl", tau=2.0)
     with pytest.raises(InputError, match="Did you mean 'probiou'"):
         make_regression("prob_iou")
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_tables_defaults_are_those_of_the_public_functions(name):
+    parameters = inspect.signature(getattr(losses, name)).parameters.values()
+    own = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    assert own.items() <= LOSSES[name].defaults.items()
+
+
+@pytest.mark.parametrize("loss", ["gwd", lambda prediction, target: jnp.sum(prediction - target)])
+def test_the_extra_terms_are_added_with_their_weights(loss):
+    # Two squares that are turned 30 degrees against each other.
+    p, t = jnp.array([0.0, 0, 10, 10, np.pi / 6]), jnp.array([0.0, 0, 10, 10, 0])
+    plain = make_regression(loss).between(p, t)
+    with_iou = make_regression(loss, iou_weight=3.0).between(p, t)
+    assert with_iou - plain == pytest.approx(3 * (1 - polygon_iou(polygon(p), polygon(t))), 1e-4)
+    with_square = make_regression(loss, square_weight=2.0).between(p, t)
+    assert with_square - plain == pytest.approx(2 * (np.sin(np.pi / 3) / 2 - 0.025), 1e-4)
 
 
 @pytest.mark.parametrize("sides", [(40, 10), (20, 20)])

@@ -8,8 +8,9 @@ from scipy.special import expit
 from rotdet.detectors.anchor_free import _neighbours
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted
-from rotdet.detectors.dynamic import DynamicStage, assign_dynamically
-from rotdet.detectors.regression import make_regression
+from rotdet.detectors.dynamic import assign_dynamically
+from rotdet.detectors.own_loss import make_regression
+from rotdet.detectors.quality import QualityStage
 from tests.support import polygon, polygon_iou, random_boxes
 
 POINTS = 8.0 * np.indices((12, 12)).reshape(2, -1).T + 4
@@ -65,6 +66,6 @@ def test_a_box_is_the_mean_of_the_neighbouring_cells_that_agree():
     deltas = np.c_[(wanted - anchors)[:, :2] / 32, np.log(wanted[:, 2:4] / 32), wanted[:, 4]]
     parts = (jnp.asarray(x)[None] for x in (np.zeros((9, 1)), deltas, anchors))
     neighbours = jnp.asarray(_neighbours([(3, 3, 1)]))
-    stage = DynamicStage(*parts, make_regression("kld"), False, strides=None, neighbours=neighbours)
+    stage = QualityStage(*parts, make_regression("kld"), assign_dynamically, neighbours=neighbours)
     boxes = jax.jit(stage.shapes)(jnp.array([[4]]), jnp.array([[0]]))
     np.testing.assert_allclose(boxes[0, 0], [13, 12, 41, 10, 0.1], atol=1e-4)

@@ -7,14 +7,11 @@ import onnx
 import onnxruntime
 import pytest
 
-from rotdet import Detector, geometry, read_dataset
+from rotdet import Detector, build_detector, geometry, load_config
 from rotdet.data.synthetic import make_scene
-from rotdet.detectors.assembly import build_detector
 from rotdet.inference import onnx_rules
 from rotdet.inference.export import export_model
-from rotdet.training.config import checked_settings, load_config
-from rotdet.training.planning import plan_run
-from rotdet.training.state import abstract_state, make_optimiser
+from rotdet.settings.building import abstract_variables
 
 
 def in_onnx(path):
@@ -63,9 +60,8 @@ def test_an_exported_model_finds_what_the_detector_does(
 def test_each_detector_is_the_same_in_onnx(config, settings, scenes, tmp_path):
     small = ["model.backbone=tiny", "model.width=8", "model.max_level=3", "model.weights=none"]
     small += ["model.tower_depth=1", f"data.path={scenes}"]
-    run = plan_run(checked_settings(load_config(config, small + settings)), read_dataset(scenes))
-    network = build_detector(run.config["model"], run.config["loss"], len(run.classes))
-    shapes = abstract_state(network, run.config, make_optimiser(run.config["train"])).variables
+    built = build_detector(load_config(config, small + settings))
+    run, shapes = built.run, abstract_variables(built.network)
     rng = np.random.default_rng(0)
     variables = {
         name: np.float32(rng.normal(size=x.shape) * 0.7 / np.sqrt(np.prod(x.shape[:-1])))

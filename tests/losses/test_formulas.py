@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rotdet import InputError, analysis, geometry, losses
-from rotdet.detectors.regression import REGRESSIONS
+from rotdet.detectors.loss_types import LOSSES
 from tests.losses import reference
 from tests.support import random_boxes
 
@@ -96,7 +96,7 @@ def test_degenerate_boxes_stay_finite(shared, dtype):
     cases = json.loads((shared / "cases/losses.json").read_text())
     p, t = (np.array([case[key] for case in cases]) for key in ("prediction", "target"))
     p, t = jnp.asarray(np.r_[p, t], dtype), jnp.asarray(np.r_[t, p], jnp.float32)
-    everything = {name: analysis.box_loss(name) for name in REGRESSIONS}
+    everything = {name: analysis.box_loss(name) for name in LOSSES}
     everything |= {d: analysis.box_loss("kld", direction=d, f="sqrt") for d in DIRECTIONS}
     everything["squares"] = analysis.box_loss("kld", square_weight=1.0)
     for name, loss in everything.items():

@@ -2,20 +2,16 @@
 
 import numpy as np
 
-from rotdet import geometry, load_config
+from rotdet import geometry
 from rotdet.data.synthetic import make_scene
-from rotdet.detectors.assembly import build_detector, fill_model_settings
 from rotdet.pipeline.padding import stack_examples
-from rotdet.training.state import initial_state, make_optimiser
+from rotdet.training.state import initial_state
 from rotdet.training.step import Controls, make_step, replicate, shard
+from tests.support import built
 
-config = load_config(
-    "demo",
-    ["train.optimiser=sgd", "train.backbone_rate=1", "train.weight_decay=0", "train.clip_norm=1e9"],
-).to_dict()
-model = fill_model_settings(config["model"])
-network, optimiser = build_detector(model, config["loss"], 3), make_optimiser(config["train"])
-start = initial_state(network, config | {"model": model}, optimiser)
+settings = ["optimiser=sgd", "backbone_rate=1", "weight_decay=0", "clip_norm=1e9"]
+detector, optimiser = built("demo", *(f"train.{setting}" for setting in settings))
+start = initial_state(*detector.init(), detector.settings, optimiser)
 
 rng, examples = np.random.default_rng(0), []
 for index in range(8):
@@ -34,7 +30,7 @@ updates = []
 for devices in (1, 4):
     batch = shard(stack_examples(examples, 8), devices)
     controls = Controls(np.float32(1), np.float32(1), np.zeros((devices, 1), np.float32))
-    state, *_ = make_step(network, optimiser)(replicate(start, devices), batch, controls)
+    state, *_ = make_step(detector.loss, optimiser)(replicate(start, devices), batch, controls)
     updates.append(
         {name: np.array(value) - start.variables[name] for name, value in state.variables.items()}
     )

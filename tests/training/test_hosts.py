@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rotdet.data.synthetic import write_scenes
-from rotdet.workdir import Workdir
+from rotdet.workdir import open_model
 from tests.support import finish, launch, metrics, wait_for_step
 
 
@@ -61,7 +61,7 @@ def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_pa
     assert f"Resuming from step {saved}." in said
 
     assert "Resuming from step" in finish(launch(scenes, workdir, *settings))
-    assert Workdir(workdir).read_weights().step == 100
+    assert open_model(workdir)[1].step == 100
 
 
 def test_hosts_that_were_given_different_settings_say_so(scenes, tmp_path):

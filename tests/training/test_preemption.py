@@ -14,9 +14,8 @@ from fsspec.implementations.dirfs import DirFileSystem
 import rotdet
 from rotdet import InputError, read_dataset, workdir
 from rotdet.pipeline import builder
-from rotdet.training import resuming
-from rotdet.training.metrics import MetricsLog
 from rotdet.workdir import Workdir
+from rotdet.workdir.metrics import MetricsLog
 from tests.support import SMALLEST, finish, launch, metrics, wait_for_step
 
 KILLS = int(os.environ.get("ROTDET_TEST_KILLS", 2))
@@ -29,7 +28,7 @@ def train(scenes, folder, *settings):
 
 
 def weights(folder):
-    return dict(Workdir(folder).read_weights().variables)
+    return dict(workdir.open_model(folder)[1].variables)
 
 
 def test_a_run_that_is_killed_and_stopped_ends_bit_identical(scenes, tmp_path):
@@ -80,21 +79,21 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(scenes, tmp_path, caps
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(scenes, tmp_path, monkeypatch):
-    def write_weights(self, content, best, real=Workdir.write_weights):
+    def write_weights(self, run, content, best, real=Workdir.write_weights):
         if content.step == 4:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        real(self, content, best)
+        return real(self, run, content, best)
 
     with monkeypatch.context() as patch:
         patch.setattr(Workdir, "write_weights", write_weights)
-        with pytest.raises(InputError, match=r"No space left.*checkpoint of step 2 is intact"):
+        with pytest.raises(InputError, match=r"No space left.*checkpoint of step 4 is intact"):
             train(scenes, tmp_path / "run")
     train(scenes, tmp_path / "run")
-    assert Workdir(tmp_path / "run").read_weights().step == 6
+    assert workdir.open_model(tmp_path / "run")[1].step == 6
 
 
 def test_a_second_run_on_one_workdir_is_refused(scenes, tmp_path):
-    with resuming.claimed(Workdir(tmp_path / "run")), pytest.raises(InputError, match="using it"):
+    with Workdir(tmp_path / "run").claimed(), pytest.raises(InputError, match="using it"):
         train(scenes, tmp_path / "run")
 
 
@@ -135,13 +134,13 @@ def bucket(tmp_path, monkeypatch):
 
 def test_models_logs_and_prepared_data_go_to_a_bucket(bucket, trained, scenes, tmp_path):
     files, (run, saved) = Workdir(f"{bucket}/run"), workdir.open_model(trained)
-    with resuming.claimed(files) as check_first:
+    with files.claimed() as check_first:
         files.write_run(run)
-        files.write_weights(saved)
+        files.write_weights(run, saved)
         log = MetricsLog(files, 0)
         log.add({"step": 1, "loss": 2.0})
         log.upload()
-        with resuming.claimed(files), pytest.raises(InputError, match="taken it over"):
+        with files.claimed(), pytest.raises(InputError, match="taken it over"):
             check_first()
     assert metrics(tmp_path / "gs/bucket/run") == [{"step": 1, "loss": 2.0}]
     assert len(rotdet.Detector.load(f"{bucket}/run")(scenes / "test/images/test0000.png"))

@@ -1,4 +1,3 @@
-import functools
 import json
 
 import jax
@@ -8,13 +7,12 @@ import pytest
 import rotdet
 from rotdet import geometry
 from rotdet.data.synthetic import make_scene, write_scenes
-from rotdet.detectors.assembly import build_detector
 from rotdet.pipeline.padding import stack_examples
-from rotdet.training import planning, state
-from rotdet.training.config import CONFIGS, checked_settings
-from rotdet.training.published import published_rows
+from rotdet.settings.loading import CONFIGS
+from rotdet.settings.published import published_rows
+from rotdet.training import state
 from rotdet.training.step import Controls, make_step, shard
-from tests.support import ROOT
+from tests.support import ROOT, built
 
 ROWS = published_rows(CONFIGS / "published.csv")
 CONTROLS = Controls(np.float32(1e-3), np.float32(1), np.zeros((1, 3), np.float32))
@@ -28,51 +26,33 @@ def pair(name):
     return config.model.name, config.loss.name
 
 
-@pytest.fixture(scope="module")
-def plan(tmp_path_factory):
-    scenes = write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 2, "val": 1})
-    dataset = rotdet.read_dataset(scenes)
-
-    def resolved(name, *overrides):
-        settings = checked_settings(rotdet.load_config(name, [f"data.path={scenes}", *overrides]))
-        return planning.plan_run(settings, dataset).config
-
-    return resolved
-
-
 def batch():
     image, boxes, labels = make_scene(np.random.default_rng(0))
     example = {"image": image, "corners": geometry.to_corners(boxes), "labels": labels}
     return shard(stack_examples([example | {"ignore": labels < 0}], 16), 1)
 
 
-@functools.cache
-def traced_loss(settings):
-    model, loss, train = json.loads(settings)
-    network, optimiser = build_detector(model, loss, 3), state.make_optimiser(train)
-    shapes = state.abstract_state(network, {"model": model, "train": train}, optimiser)
-    return jax.eval_shape(make_step(network, optimiser), shapes, batch(), CONTROLS)[1]["loss"]
+TRACED = {}
 
 
 @pytest.mark.parametrize("name", ROWS)
-def test_every_row_builds_and_its_step_traces(plan, name):
-    config = plan(name)
-    assert config["model"]["width"] == 256 and config["train"]["optimiser"] == "sgd"
+def test_every_row_builds_and_its_step_traces(name):
+    detector, optimiser = built(name)
+    settings = detector.settings
+    assert settings.model.width == 256 and settings.train.optimiser == "sgd"
     # Rows that differ only in their data share one trace.
-    train = config["train"] | dict.fromkeys(("steps", "images", "batch_size", "learning_rate"))
-    assert traced_loss(json.dumps([config["model"], config["loss"], train])).shape == ()
+    if (key := repr((settings.model, settings.loss))) not in TRACED:
+        shapes = state.abstract_state(detector.network, settings, optimiser)
+        TRACED[key] = jax.eval_shape(make_step(detector.loss, optimiser), shapes, batch(), CONTROLS)
+    assert TRACED[key][1]["loss"].shape == ()
     assert f"`{name}`" in (ROOT / "docs/published.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", {pair(name): name for name in ROWS}.values())
-def test_every_pair_of_detector_and_loss_takes_a_step(plan, name):
-    config = plan(name, *SMALL)
-    network = build_detector(config["model"], config["loss"], 3)
-    optimiser = state.make_optimiser(config["train"])
-    start, step = (
-        state.initial_state(network, config, optimiser),
-        make_step(network, optimiser),
-    )
+def test_every_pair_of_detector_and_loss_takes_a_step(name):
+    detector, optimiser = built(name, *SMALL)
+    start = state.initial_state(*detector.init(), detector.settings, optimiser)
+    step = make_step(detector.loss, optimiser)
     moved, metrics, _ = jax.device_get(step(jax.tree.map(np.copy, start), batch(), CONTROLS))
     assert metrics["box_loss"] > 0 and np.isfinite(list(metrics.values())).all()
     # Biases get no weight decay, so only a gradient moves them.
@@ -80,9 +60,9 @@ def test_every_pair_of_detector_and_loss_takes_a_step(plan, name):
     assert len(outputs) > 1 and all((moved.trained[n] != start.trained[n]).any() for n in outputs)
 
 
-def test_the_authors_schedule_scales_with_the_batch(plan):
-    train = plan("kld/dota/retinanet-kld", "train.batch_size=16")["train"]
-    assert (train["steps"], train["learning_rate"]) == (13 * 54_000 // 16, 16e-3)
+def test_the_authors_schedule_scales_with_the_batch():
+    train = built("kld/dota/retinanet-kld", "train.batch_size=16")[0].settings.train
+    assert (train.steps, train.learning_rate) == (13 * 54_000 // 16, 16e-3)
 
 
 @pytest.mark.parametrize("name", ["r3det", "rsdet", "rsdet2"])

@@ -9,8 +9,7 @@ import pytest
 import rotdet
 from rotdet import InputError, read_dataset
 from rotdet.training import loop, planning, schedule
-from rotdet.training.config import checked_settings
-from rotdet.workdir import Workdir
+from rotdet.workdir import Workdir, open_model
 from tests.support import ROOT, SMALLEST, metrics, python
 
 SHORT = [*SMALLEST, "train.steps=6", "train.checkpoint_every=2", "train.log_every=1"]
@@ -54,7 +53,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(scenes, tmp_path, monkeyp
     interrupt_at(monkeypatch, 4)
     assert cli(*command)[0] == 130
     assert "Resuming from step 2" in cli(*command)[2]
-    whole, broken = (Workdir(tmp_path / name).read_weights() for name in ("whole", "broken"))
+    whole, broken = (open_model(tmp_path / name)[1] for name in ("whole", "broken"))
     np.testing.assert_equal(dict(broken.variables), dict(whole.variables))
     assert [row["step"] for row in metrics(tmp_path / "broken")] == [1, 2, 3, 4, 5, 6, 6]
 
@@ -76,7 +75,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
         InputError, match=r"not finite at step 4\. The checkpoint of step 2 is intact"
     ):
         train(scenes, tmp_path / "run")
-    assert Workdir(tmp_path / "run").read_weights().step == 2
+    assert open_model(tmp_path / "run")[1].step == 2
 
 
 OWN_LOSS = """
@@ -112,11 +111,9 @@ def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, t
 
 def test_validation_is_held_out_from_train_and_never_the_test_split(scenes):
     dataset = read_dataset(scenes)
-    run = planning.plan_run(
-        checked_settings(rotdet.load_config("default", [f"data.path={scenes}"])), dataset
-    )
+    run = rotdet.build_detector(rotdet.load_config("default", [f"data.path={scenes}"])).run
     split = planning.split_data(run, dataset)
-    assert len(split.validation) == 1 and run.config["train"]["steps"] >= 1000
+    assert len(split.validation) == 1 and run.settings.train.steps >= 1000
     assert sorted(s.name for s in split.train + split.validation) == [
         f"train{i:04}" for i in range(10)
     ]
@@ -141,7 +138,7 @@ def test_the_schedule_fits_the_minutes_left_after_starting_up(monkeypatch):
         (["--set", "train.steps=many"], "train.steps needs a whole number"),
         (["--set", "model.backbone=resnet19"], "Unknown model.backbone"),
         (["--set", "loss.name=kdl"], "Did you mean 'kld'"),
-        (["--set", "loss.f=cube"], "Unknown transform f"),
+        (["--set", "loss.f=cube"], "Unknown loss.f"),
         (["--set", "model.weights=nowhere"], "no such weights file"),
         (["--minutes", "0"], "train.minutes is 0"),
         (["--config", "retina"], "Did you mean 'retinanet'"),
@@ -164,7 +161,7 @@ def test_other_peoples_files_are_not_overwritten(scenes, tmp_path):
 def test_the_levels_of_16_bit_images_are_saved_with_the_run(scenes, tmp_path):
     for path in (scenes / "train/images").iterdir():
         cv2.imwrite(path, np.linspace(500, 4500, 128 * 128).reshape(128, 128).astype(np.uint16))
-    settings = checked_settings(rotdet.load_config("demo", [f"data.path={scenes}"]))
-    Workdir(tmp_path).write_run(planning.plan_run(settings, read_dataset(scenes)))
+    config = rotdet.load_config("demo", [f"data.path={scenes}"])
+    Workdir(tmp_path).write_run(rotdet.build_detector(config).run)
     levels = Workdir(tmp_path).read_run().levels
     np.testing.assert_allclose([levels.low, levels.high], [[504] * 3, [4496] * 3], atol=1)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from rotdet import geometry, load_config, read_dataset
+from rotdet import build_detector, geometry, load_config
 from rotdet.labels.formats import dota
-from rotdet.training.config import checked_settings
-from rotdet.training.planning import plan_run
+from rotdet.settings.schema import nested
 from tests.support import sample, write_tree
 
 
@@ -14,8 +13,8 @@ def planned(folder, sides, degrees, labels=0, upright=0):
     boxes = np.c_[rng.uniform(100, 400, (200, 2)), np.broadcast_to(sides, (200, 2)), angles]
     objects = sample(geometry.to_corners(boxes), np.broadcast_to(labels, 200))
     write_tree(folder, {"a.png": (512, 512), "a.txt": dota.label_text(objects, "ab")})
-    settings = checked_settings(load_config("default", [f"data.path={folder}"]))
-    return plan_run(settings, read_dataset(folder)).config
+    config = load_config("default", [f"data.path={folder}"])
+    return nested(build_detector(config).settings.values())
 
 
 @pytest.mark.parametrize(("degrees", "expected"), [(15, ("none", 20)), (90, ("both", 180))])

@@ -13,7 +13,9 @@ from etils import epath
 
 from rotdet.console import say
 from rotdet.errors import InputError
-from rotdet.training.state import State
+from rotdet.workdir import migration
+
+State = Any  # Training's: a named tuple of pytrees, one of them the `average`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,13 +89,17 @@ class Checkpoints:
         items = self._manager.restore(
             step, args=ocp.args.Composite(**arrays, position=ocp.args.JsonRestore())
         )
-        state, record = State(**items.state, average=items.get("average", {})), items.position
-        # Checkpoints of workdir format 1 have no checksum.
-        if record.pop("checksum", None) not in (None, _checksum(state)):
+        state, record = (
+            like._replace(**items.state, average=items.get("average", {})),
+            items.position,
+        )
+        checksum = _checksum(state)
+        record = migration.upgraded_position(record, checksum)
+        if record.pop("checksum") != checksum:
             raise ValueError("its checksum differs")
         return state, Position(**record | {"step": step})
 
-    def restore(self, like: State) -> tuple[State, Position] | None:
+    def restore(self, like: State) -> tuple[State, Position]:
         """The latest checkpoint that is sound. Later ones are set aside, not deleted."""
         restored, damaged = None, {}
         for step in sorted(self._manager.all_steps(), reverse=True):
@@ -102,17 +108,17 @@ class Checkpoints:
                 break
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 damaged[step] = f"{type(error).__name__}: {str(error)[:120]}"
-        if len(damaged) > 1 and not restored:
+        if not restored:
+            reason = next(iter(damaged.values()), "none is complete")
             raise InputError(
-                f"{self._folder}: none of its checkpoints can be read ({damaged[max(damaged)]}). "
+                f"{self._folder}: none of its checkpoints can be read ({reason}). "
                 "Restore them, or start from the saved model with --init and a new --workdir."
             )
         for step, reason in damaged.items():
             aside = self._folder / f"damaged-{step}-{uuid.uuid4().hex[:6]}"
             (self._folder / str(step)).rename(aside)
-            back = restored[1].step if restored else 0
             say(f"The checkpoint of step {step} is damaged ({reason}). It is now {aside}.")
-            say(f"The steps after {back} will be taken again.")
+            say(f"The steps after {restored[1].step} will be taken again.")
         if damaged:
             self._manager.reload()
         return restored

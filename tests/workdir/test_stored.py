@@ -8,7 +8,8 @@ import pytest
 
 import rotdet
 from rotdet.data.synthetic import write_scenes
-from rotdet.workdir import FORMAT_VERSION, Workdir
+from rotdet.workdir import open_model
+from rotdet.workdir.run import FORMAT_VERSION
 from tests.support import ROOT
 
 # The settings of each stored run, which was stopped at step 296. Its deep layers are zero, to pack.
@@ -30,4 +31,4 @@ def test_a_stored_workdir_predicts_as_it_did_and_resumes(version, tmp_path, caps
 
     scores = rotdet.train(rotdet.load_config("default", [f"data.path={scenes}", *SETTINGS]), folder)
     assert "Resuming from step 296" in capsys.readouterr().err
-    assert Workdir(folder).read_weights().step == 300 and scores["AP50"] > 0.8
+    assert open_model(folder)[1].step == 300 and scores["AP50"] > 0.8

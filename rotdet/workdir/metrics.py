@@ -14,17 +14,15 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from rotdet import buckets
-from rotdet.workdir import Workdir, write_whole
+from rotdet.workdir.folder import Workdir, write_whole
 
 
 class MetricsLog:
     def __init__(self, workdir: Workdir, last_step: int) -> None:
         """Drops the rows after `last_step`, which a resumed run takes again."""
-        stored = workdir.metrics_file
-        whole_lines = stored.read_bytes().split(b"\n")[:-1] if stored.exists() else []
-        self.rows = [row for row in map(json.loads, whole_lines) if row["step"] <= last_step]
+        self.rows = [row for row in workdir.read_metrics() if row["step"] <= last_step]
         # A bucket's files cannot grow, so they are written here and copied at each checkpoint.
-        self._scratch = tempfile.TemporaryDirectory() if buckets.is_remote(stored) else None
+        self._scratch = tempfile.TemporaryDirectory() if buckets.is_remote(workdir.path) else None
         self._workdir = workdir
         self._local = Workdir(self._scratch.name) if self._scratch else workdir
         lines = "".join(json.dumps(row) + "\n" for row in self.rows)

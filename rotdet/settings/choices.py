@@ -1,0 +1,131 @@
+"""Values for the settings that are left open, from the labels and the hardware.
+
+Each function adds to `values`, by full keys, only what is not there yet.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rotdet.data.records import Sample
+from rotdet.detectors.network import DetectorType, Facts
+from rotdet.errors import InputError
+from rotdet.images.tiling import Sizing, choose_sizing
+from rotdet.losses.common import choose
+from rotdet.models.backbones import BACKBONES, SIZES
+from rotdet.settings.hardware import Hardware
+from rotdet.settings.schema import section
+from rotdet.settings.statistics import LabelStatistics
+
+Values = dict[str, Any]
+
+_PASSES = 36  # Over the data.
+_FEWEST_STEPS = 1_000
+_MOST_CPU_STEPS, _MOST_STEPS = 5_000, 100_000
+_CPU_BATCH_PIXELS = 8 * 160**2
+_ACCELERATOR_BATCH = 8
+_MOST_RATE_GROWTH = 4
+_LARGE_GPU_GIGABYTES = 24
+_LEAST_TURN = 20.0
+_UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.
+
+
+def _fill(values: Values, name: str, **chosen: Any) -> None:
+    for key, value in chosen.items():
+        values.setdefault(f"{name}.{key}", value)
+
+
+def choose_backbone(values: Values, hardware: Hardware) -> None:
+    if hardware.dtype == "float32":  # A CPU, or a GPU as old as a T4.
+        size = "small"
+    elif hardware.platform == "gpu" and hardware.gigabytes < _LARGE_GPU_GIGABYTES:
+        size = "medium"
+    else:
+        size = "large"
+    _fill(values, "model", backbone=SIZES[size], dtype=hardware.dtype)
+    name = values["model.backbone"]
+    hub_name = choose("model.backbone", name, BACKBONES).hub_name
+    _fill(values, "model", weights="imagenet" if hub_name else "none")
+    if values["model.weights"] == "imagenet" and not hub_name:
+        raise InputError(f"{name} has no ImageNet weights. Set model.weights=none.")
+    pretrained = values["model.weights"] != "none"
+    _fill(values, "model", frozen_norms=pretrained, frozen_stages=2 if pretrained else 0)
+
+
+def choose_scale(values: Values, samples: Sequence[Sample]) -> Sizing:
+    usual = np.median([max(sample.size or (0,)) for sample in samples])
+    most = 800 if BACKBONES[values["model.backbone"]].heavy else 512
+    _fill(values, "data", image_size=int(np.clip(32 * math.ceil(usual / 32), 64, most)))
+    data = section(values, "data")
+    sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
+    values["data.resize"] = "fit" if sizing.fit_range else "tile"
+    return sizing
+
+
+def choose_crops(
+    values: Values, labels: LabelStatistics, sizing: Sizing, detector: DetectorType, on_cpu: bool
+) -> None:
+    """Small crops show more objects for the time. Most must fit whole; the largest may be cut."""
+    needs = [128, 1.4 * np.quantile(labels.diagonals, 0.75)]
+    if detector.learns_cut_objects:
+        needs += [np.median(labels.diagonals[labels.labels == one]) for one in set(labels.labels)]
+        needs.append(128 if on_cpu else 512)  # An accelerator needs large crops to be busy.
+    else:
+        needs.append(sizing.object_size * 2 / 3)
+    _fill(values, "data", crop_size=min(sizing.image_size, 32 * round(max(needs) / 32)))
+    counts = np.unique(labels.labels, return_counts=True)[1]
+    _fill(values, "data", balance=bool(counts.max() >= _UNBALANCED * counts.min()))
+    if (lean := labels.lean) is None:
+        _fill(values, "augment", flip="both", rotate_degrees=180.0)
+    else:
+        # The few steep objects are too few to learn from, unless others are turned as far.
+        _fill(values, "augment", flip="none", rotate_degrees=max(_LEAST_TURN, lean))
+
+
+def choose_head(values: Values, labels: LabelStatistics, detector: DetectorType) -> None:
+    heavy = BACKBONES[values["model.backbone"]].heavy
+    facts = Facts(heavy, values["data.crop_size"], float(np.median(labels.boxes[:, 3])))
+    _fill(
+        values,
+        "model",
+        **{"assignment": "overlap"} | detector.choose(section(values, "model"), facts),
+    )
+
+
+def choose_length(values: Values, labels: LabelStatistics, hardware: Hardware) -> float:
+    """Settles the batch and the steps. Returns the batch as a multiple of one device's usual."""
+    on_cpu, crop_area = hardware.platform == "cpu", values["data.crop_size"] ** 2
+    crops = _PASSES * max(labels.images, min(len(labels.boxes), labels.area / crop_area))
+    if on_cpu:  # It gains nothing from a large batch, and learns more from more steps.
+        usual = wanted = int(np.clip(_CPU_BATCH_PIXELS // crop_area, 2, 8))
+    else:  # On little data, a larger batch would leave too few steps.
+        usual = _ACCELERATOR_BATCH
+        wanted = int(np.clip(crops / _FEWEST_STEPS // usual, 1, hardware.devices)) * usual
+    unit = hardware.devices * values["train.accumulate"]
+    _fill(values, "train", batch_size=unit * math.ceil(wanted / unit))
+    batch = values["train.batch_size"]
+    if "train.minutes" in values:
+        steps = 0
+    elif "train.images" in values:
+        steps = math.ceil(values["train.images"] / batch)
+    else:
+        fewest = _FEWEST_STEPS / math.sqrt(max(1, batch / usual))
+        most = _MOST_CPU_STEPS if on_cpu else _MOST_STEPS
+        steps = int(np.clip(round(crops / batch, -2), fewest, most))
+    _fill(values, "train", steps=steps, minutes=0.0)
+    return batch / usual
+
+
+def choose_rates(values: Values, batch_growth: float) -> None:
+    optimiser = values["train.optimiser"]
+    # Wider layers have smaller weights, and Muon's step does not shrink with them.
+    rate = 0.2 / values["model.width"] if optimiser == "muon" else 1e-3
+    if values["train.rate_per_image"]:
+        given = values.get("train.learning_rate", rate)
+        values["train.learning_rate"] = given * values["train.batch_size"]
+    # Muon's and Adam's steps have a fixed size, and their noise falls with the batch's root.
+    growth = float(np.clip(math.sqrt(batch_growth), 1, _MOST_RATE_GROWTH))
+    slower = values["model.weights"] != "none" and optimiser != "sgd"
+    _fill(values, "train", learning_rate=rate * growth, backbone_rate=0.04 if slower else 1.0)
