@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 
+from rotdet.cli import process
 from rotdet.console import say
 from rotdet.errors import InputError
 
@@ -62,6 +63,7 @@ def exit_status(command: Callable[[], int | None]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
+    process.write_utf8()
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = build_parser(words[:1]).parse_args(words, argparse.Namespace(started=started))
     return exit_status(lambda: arguments.run(arguments))

@@ -29,6 +29,7 @@ class DataSettings:
     validation_fraction: float = _setting(float, 0.1, 0, 0.5)
     validation_megapixels: float = _setting(float, 32.0, 0)
     cache: str = _setting(str, free=True)  # Empty for rotdet's own cache.
+    workers: int = _setting(int, -1, -1, 1024, free=True)  # -1 leaves it to each host.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +121,7 @@ SHORTHANDS = {
     "train.rate_per_image": Option(bool, False),
 }
 OPTIONS = SAVED | SHORTHANDS
+HOST_KEYS = ("data.path", "data.cache", "data.workers")  # Each host may have its own.
 FREE_KEYS = frozenset(key for key, option in OPTIONS.items() if option.free)
 
 

@@ -12,7 +12,7 @@ from rotdet.data.records import Dataset, Sample, class_key
 from rotdet.errors import InputError, unknown
 from rotdet.images.identity import identities
 from rotdet.images.pixels import Levels
-from rotdet.images.tiling import Sizing
+from rotdet.images.tiling import Sizing, with_pixel_sizes
 from rotdet.labels.reading import read_dataset
 from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.hardware import Hardware
@@ -87,7 +87,7 @@ def plan_run(asked: Asked, dataset: Dataset, hardware: Hardware) -> Run:
         settings,
         without_code(asked.given),
         classes,
-        sizing,
+        with_pixel_sizes(sizing, samples),
         Levels(settings.data.bands).fitted(samples),
         held_out=[] if has_val else _hold_out(samples, seen, sizing, settings.data),
         trained_images=initial.trained_images + identities(seen) if initial else [],

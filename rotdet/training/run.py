@@ -18,6 +18,7 @@ from rotdet.pipeline.builder import fingerprint
 from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
+from rotdet.settings.schema import HOST_KEYS
 from rotdet.training import hosts, planning, resuming
 from rotdet.training.accelerators import report_unused_accelerator
 from rotdet.training.loop import Loop
@@ -84,7 +85,7 @@ class _Leader:
 
 
 def _require_agreement(asked: Asked, data_version: str) -> None:
-    own = without_code(asked.values) | {"data.path": "", "data.cache": ""}
+    own = without_code(asked.values) | dict.fromkeys(HOST_KEYS)
     everyones = hosts.from_each(lambda: {"settings": own, "labels or images": data_version})
     for index, theirs in enumerate(everyones):
         for kind in (kind for kind in theirs if theirs[kind] != everyones[0][kind]):
@@ -141,9 +142,8 @@ def train(
         say_problems(dataset)
         leader = _Leader(files, stack)
         run = hosts.from_leader(lambda: leader.settle(asked, dataset))
-        # Each host has the data and its cache in places of its own.
-        places = {key: asked.values.get(key, "") for key in ("data.path", "data.cache")}
-        run = dataclasses.replace(run, settings=run.settings.changed(places))
+        own = {key: asked.values.get(key, "") for key in HOST_KEYS}
+        run = dataclasses.replace(run, settings=run.settings.changed(own))
         split, settings = planning.split_data(run, dataset), run.settings.train
         data_version = fingerprint(split.train + split.validation, timestamps=False)
         _require_agreement(asked, data_version)

@@ -104,6 +104,7 @@ class TrainableDetector:
             clock,
             origin=Path(data.path if isinstance(data.path, str) else data.path[0]),
             cache=data.cache,
+            workers=None if data.workers < 0 else data.workers,
             sizing=self.run.sizing,
             levels=self.run.levels,
             crop_size=data.crop_size,

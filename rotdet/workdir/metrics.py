@@ -37,7 +37,7 @@ class MetricsLog:
 
     def add(self, row: dict[str, Any]) -> None:
         self.rows.append(row)
-        with Path(self._local.metrics_file).open("a") as stream:
+        with Path(self._local.metrics_file).open("a", encoding="utf-8", newline="\n") as stream:
             stream.write(json.dumps(row) + "\n")
         section, values = (
             ("validation", row["validation"]) if "validation" in row else ("train", row)

@@ -81,7 +81,9 @@ def _loss(loss: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    values = _OFF | _OFF_NUMBERS | {"model.dtype": "float32"} | _without_none(config)
+    values = (
+        _OFF | _OFF_NUMBERS | {"model.dtype": "float32", "data.workers": -1} | _without_none(config)
+    )
     settings = nested({key: value for key, value in values.items() if key not in SHORTHANDS})
     model, settings["loss"] = settings["model"], _loss(settings["loss"])
     model["assignment"] = "dynamic" if model["name"] == "anchor_free" else "overlap"

@@ -97,8 +97,9 @@ class Writer:
             self.log.add_picture(step, picture)
             picture.save(drawn := io.BytesIO(), "png", compress_level=1)
             plot_training(self.log.rows).savefig(plot := io.BytesIO(), format="png")
-            write_whole(self.workdir.predictions_picture, drawn.getvalue())
-            write_whole(self.workdir.loss_plot, plot.getvalue())
+            with contextlib.suppress(PermissionError):  # On Windows, while a viewer has one open.
+                write_whole(self.workdir.predictions_picture, drawn.getvalue())
+                write_whole(self.workdir.loss_plot, plot.getvalue())
 
     def write_model(self, state: Any, position: Position) -> int:
         """Writes the model that `Detector` loads, and returns the bytes written."""
