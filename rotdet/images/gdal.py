@@ -48,6 +48,13 @@ def sidecars(path: Path) -> list[Path]:
     return [Path(stem + ending) for ending in spellings if os.path.isfile(stem + ending)]
 
 
+def with_sidecars(path: Path, name: str) -> Iterator[tuple[str, Path]]:
+    """The new name of each file to copy, so that a copy called `name` keeps its place and mask."""
+    yield name, path
+    for file in (*sidecars(path), *filter(Path.is_file, [Path(f"{path}.msk")])):
+        yield name.removesuffix(path.suffix) + file.name.removeprefix(path.stem), file
+
+
 @contextlib.contextmanager
 def _opened(path: Path, listing: str, **options: Any) -> Iterator[Any]:
     import rasterio

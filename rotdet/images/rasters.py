@@ -19,7 +19,8 @@ from rotdet.images.orientation import TAG, Orientation, valid_tag
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".pgm", *TIFF_SUFFIXES)
 _DEFAULT_MAX_PIXELS = 1_000_000_000
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# The first and last bytes of a whole JPEG and a whole PNG.
+_ENDINGS = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 # By a file's first bytes. `Image.open` would apply Pillow's size limit, which real scenes exceed
 # and which can only be lifted for the whole process.
 _DECODERS: dict[bytes, type[ImageFile]] = {
@@ -234,19 +235,26 @@ def open_image(
         yield raster
 
 
+def _has_its_ending(path: Path) -> bool:
+    with gdal.naming(path), open(path, "rb", buffering=0) as stream:
+        ending = _ENDINGS.get(stream.read(2), b"")
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(ending)))
+        return bool(ending) and stream.read(len(ending)) == ending
+
+
 def check_complete(path: Path, bands: Sequence[int] | None = None) -> None:
     """Raises for a truncated image, decoding it only if it lacks its format's ending.
 
     Given `bands`, even none, it also raises if they do not suit the image.
     """
+    has_ending = _has_its_ending(path)
+    if has_ending and not bands:
+        return
     with _open_pillow(path) as image:
         if image is not None:
             if bands:
                 _pick_bands(path, 3 if image.mode == "P" else len(image.getbands()), bands, True)
-            ending = _ENDINGS.get(str(image.format))
-            if ending and image.fp:
-                image.fp.seek(-len(ending), os.SEEK_END)
-            if not (ending and image.fp and image.fp.read() == ending):
+            if not has_ending:
                 image.load()
             return
         if (page := tiff.first_page(path)).is_plain and page.bands in (1, 3) and not bands:

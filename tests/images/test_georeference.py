@@ -6,6 +6,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.transform import Affine
 
 from rotdet import InputError
+from rotdet.images.gdal import with_sidecars
 from rotdet.images.georeference import Georeference, on_map, pixel_size
 from tests.images.scenes import box, ground_offsets, reprojected, write_raster
 
@@ -103,7 +104,10 @@ def test_a_world_file_places_an_image_and_its_orientation_is_undone(tmp_path, na
     (tmp_path / world).write_text("2\n0\n0\n-2\n340001\n6654999\n")
     wkt = rasterio.CRS.from_epsg(32633).to_wkt()
     (tmp_path / f"{name}.aux.xml").write_text(f"<PAMDataset><SRS>{wkt}</SRS></PAMDataset>")
-    place = Georeference.of(tmp_path / name)
+    copy = f"copy of {name}"
+    for new_name, file in list(with_sidecars(tmp_path / name, copy)):
+        file.rename(tmp_path / new_name)
+    place = Georeference.of(tmp_path / copy)
     # A quarter turn clockwise takes the first stored pixel to the top right.
     assert place.to_map(np.array([48, 0]), "EPSG:32633").tolist() == [340000, 6655000]
     assert place.to_pixels(np.array([340020, 6655000]), "EPSG:32633").tolist() == [48, 10]

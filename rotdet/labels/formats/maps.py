@@ -11,7 +11,6 @@ import numpy as np
 
 from rotdet.data.records import Sample
 from rotdet.files import escape_name
-from rotdet.images import gdal
 from rotdet.images.georeference import (
     LONGITUDE_LATITUDE,
     Georeference,
@@ -42,10 +41,8 @@ def is_labels(file: LabelFile) -> bool:
 
 
 def companions(path: Path) -> list[Path]:
-    """The files that belong to a label file or a raster."""
-    if path.suffix.lower() in SUFFIXES:
-        return map_files.beside(path, (*_COMPANIONS, ".gpkg-wal", ".gpkg-shm"))
-    return gdal.sidecars(path) + map_files.beside(path, [path.suffix + e for e in (".msk", ".ovr")])
+    """The other files that a GIS saves with a label file."""
+    return map_files.beside(path, (*_COMPANIONS, ".gpkg-wal", ".gpkg-shm"))
 
 
 class _PairedLayer(NamedTuple):
