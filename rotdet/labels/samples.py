@@ -13,7 +13,7 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Problem, Sample
 from rotdet.errors import InputError
 from rotdet.images.rasters import read_header
-from rotdet.labels.formats.base import UNTURNED, ImageLabels
+from rotdet.labels.formats.base import ImageLabels
 
 _MOST_HULL_POINTS = 64
 _LARGEST_FRACTION = 1.5
@@ -55,16 +55,11 @@ def quadrilaterals(
 
 def _fill_in(objects: Objects, labelled: Sequence[ImageLabels], starts: Sequence[int]) -> None:
     """Sets every field that the readers gave, in the objects of all the images."""
-    given: dict[str, dict[int, object]] = {}
     for labels, start in zip(labelled, starts, strict=False):
         for field, values in labels.fields.items():
-            given.setdefault(field, {}).update({start + row: x for row, x in values.items()})
-    if UNTURNED in (upright := given.get("upright", {})).values():
-        edges = np.abs(objects.corners[:, 1] - objects.corners[:, 0])
-        none_turned = bool((edges.min(axis=1) < 1e-6).all())
-        upright |= {row: none_turned for row, value in upright.items() if value == UNTURNED}
-    for field, values in given.items():
-        vars(objects)[field][list(values)] = list(values.values())
+            column = vars(objects)[field]
+            for row, value in values.items():
+                column[start + row] = value
 
 
 def _measure(

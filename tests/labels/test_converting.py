@@ -62,7 +62,8 @@ def test_a_box_without_an_angle_gains_none_unannounced(tmp_path, cli, target):
     _, _, messages = cli("convert", tmp_path / "in", "--to", target, "--out", tmp_path / "out")
     (sample,) = read_dataset(tmp_path / "out").samples
     np.testing.assert_allclose(sample.corners, [rectangle(12, 6, 18, 14)])
-    assert "without an angle" in messages if target == "dota" else sample.objects.upright.all()
+    kept = target in ("coco", "labelme", "x-anylabeling")
+    assert (sample.objects.upright.all(), "without an angle" in messages) == (kept, not kept)
 
 
 def test_converting_never_writes_among_other_files(tmp_path, cli):
@@ -140,6 +141,8 @@ def test_an_edit_to_one_of_yolos_two_copies_is_not_lost(tmp_path):
     scored, plain = out / "labels/#a.v2.txt", out / "dataset/labels/#a.v2.txt"
     assert [len(file.read_text().split()) for file in (scored, plain)] == [20, 18]
     scored.write_text(scored.read_text().splitlines()[0])
+    assert [len(sample.labels) for sample in read_dataset(out).samples] == [1]
+    plain.write_text(plain.read_text().splitlines()[1])
     with pytest.raises(InputError, match="label one image differently"):
         read_dataset(out)
 

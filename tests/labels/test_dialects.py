@@ -95,7 +95,7 @@ READ = {
         LEVEL,
         {"ignore": True, "upright": True},
     ),
-    "voc no turned box": (voc_attribute("rotation", "0.0"), LEVEL, {"upright": True}),
+    "voc at angle 0": (voc_attribute("rotation", "0.0"), LEVEL, {}),
     "coco upright": (coco(segmentation=[], color=[1, 2, 3, 4]), LEVEL, {"upright": True}),
     "coco corners": (coco(bbox=[30, 20, 70, 40], bbox_mode=0), LEVEL, {"upright": True}),
     "coco from cvat": (
@@ -119,7 +119,7 @@ READ = {
         shapely.box(10, 0, 15, 80),
         {},
     ),
-    "cvat no turned box": (cvat_box(more='z_order="3" occluded="1"'), LEVEL, {"upright": True}),
+    "cvat at angle 0": (cvat_box(more='z_order="3" occluded="1"'), LEVEL, {}),
     "cvat ellipse": (
         cvat(f'<ellipse label="a" cx="50" cy="30" rx="20" ry="10" rotation="{DEGREES}"/>'),
         TURNED,
@@ -153,7 +153,7 @@ READ = {
             PERCENT | {"choices": ["Illegible"]},
         ),
         LEVEL,
-        {"texts": "PIER", "upright": True, "ignore": True},
+        {"texts": "PIER", "ignore": True},
     ),
     "studio polygon": (
         studio({"points": (np.array(POINTS) / [1, 0.8]).tolist(), "polygonlabels": ["a"]}),
@@ -180,6 +180,11 @@ READ = {
         {"scores": 0.25},
     ),
     "icdar flag first": (icdar(f'{COMMAS},1,"PIER"'), TURNED, {"ignore": True, "texts": "PIER"}),
+    "icdar under another name": (
+        {"a.txt": f"{SIX_POINTS},###"},
+        LEVEL,
+        {"ignore": True, "texts": "###"},
+    ),
     "icdar script": (icdar(f"{COMMAS},Latin,A, B"), TURNED, {"texts": "A, B"}),
     "icdar number": (icdar(f"{COMMAS},2015"), TURNED, {"texts": "2015"}),
     "icdar amount": (icdar(f"{COMMAS},12,500,250"), TURNED, {"texts": "12,500,250"}),
@@ -208,15 +213,6 @@ def test_a_dialect_of_certain_meaning_is_read(tmp_path, name):
     assert polygon_iou(shapely.Polygon(corners), outline) > 0.9999
     expected = {"ignore": False, "upright": False, "texts": "", "scores": math.nan} | fields
     np.testing.assert_equal({key: vars(sample.objects)[key][0] for key in expected}, expected)
-
-
-def test_a_level_box_among_turned_ones_has_an_angle(tmp_path):
-    files = {
-        "a.xml": voc_attribute("rotation", 0)["a.xml"],
-        "b.xml": voc_attribute("rotation", 9)["a.xml"],
-    }
-    samples = read_dataset(write_tree(tmp_path, files)).samples
-    assert [sample.objects.upright.tolist() for sample in samples] == [[False], [False]]
 
 
 ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(9))

@@ -116,8 +116,7 @@ class ImageLabels:
     def add(self, outline: Sequence[float], name: str, ignore: bool = False, **fields: Any) -> None:
         """Adds an object at the file's current line. `outline` is x1, y1, x2, y2 and so on.
 
-        `fields` are its values for other fields of `Objects`; None leaves a field blank. Also,
-        `upright=UNTURNED` is for a box at angle 0 from a tool that can turn boxes.
+        `fields` are its values for other fields of `Objects`; None leaves a field blank.
         """
         if not name:
             raise LabelError("an object has no class name. Give it one.")
@@ -133,10 +132,6 @@ class ImageLabels:
         self.outlines.append(outline)
         self.names.append(name)
         self.lines.append(self.file.line)
-
-
-# Such a box counts as labelled without an angle only if no object in the data set is turned.
-UNTURNED = "unturned"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from typing import Any
 from rotdet import geometry
 from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import (
-    UNTURNED,
     Files,
     Format,
     ImageLabels,
@@ -69,14 +68,14 @@ def _segmentation(annotation: Any) -> list[float]:
     return mask_outline(runs, *size).ravel().tolist()  # Its lines are the image's columns.
 
 
-def outline_of(annotation: Any) -> tuple[list[float], bool | str | None]:
-    """An object's outline, and its value for `upright`."""
+def outline_of(annotation: Any) -> tuple[list[float], bool]:
+    """An object's outline, and whether it is a box without an angle."""
     if outline := _segmentation(annotation):
-        return outline, None
+        return outline, False
     box = numbers(annotation, "bbox")
     mode = documents.number(annotation, "bbox_mode") if "bbox_mode" in annotation else _XYWH
     if (mode, len(box)) == (_XYWHA, 5):  # In degrees, counter-clockwise.
-        return box_outline(box[0], box[1], box[2], box[3], -math.radians(box[4])), None
+        return box_outline(box[0], box[1], box[2], box[3], -math.radians(box[4])), False
     if (mode, len(box)) == (_XYXY, 4):
         return upright_outline(*box), True
     if (mode, len(box)) != (_XYWH, 4):
@@ -88,7 +87,7 @@ def outline_of(annotation: Any) -> tuple[list[float], bool | str | None]:
     degrees = documents.optional_number(group(annotation, "attributes", dict), "rotation")
     x, y, w, h = box
     outline = box_outline(x + w / 2, y + h / 2, w, h, math.radians(degrees or 0))
-    return outline, None if degrees else (degrees is None or UNTURNED)
+    return outline, degrees is None
 
 
 def _classes(content: Any) -> dict[str, str]:

@@ -10,7 +10,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import (
-    UNTURNED,
     Files,
     Format,
     ImageLabels,
@@ -71,7 +70,6 @@ def _add(labels: ImageLabels, shape: Element, name: str) -> None:
                 _outline(shape, degrees),
                 name,
                 account_for(fields_of(shape), _KNOWN, fix) | account_for(attributes, (), fix),
-                upright=UNTURNED if unturned else None,
                 texts=attributes.get("text"),
                 scores=documents.score(attributes),
             )

@@ -31,7 +31,8 @@ def load_json(file: LabelFile) -> Any:
 def _wrong(key: str, value: Any, expected: str) -> LabelError:
     if value is None:
         return LabelError(f"`{key}` is missing; expected {expected}.")
-    found = {list: "a list", dict: "an object"}.get(type(value)) or json.dumps(value)[:40]
+    kinds: dict[type, str] = {list: "a list", dict: "an object"}
+    found = kinds.get(type(value)) or json.dumps(value)[:40]
     return LabelError(f"`{key}` is {found}; expected {expected}.")
 
 

@@ -32,21 +32,25 @@ _FURTHER_NUMBER = re.compile(_COORDINATE + r"(?:\s*[,;|\t]\s*|\Z)")
 _FURTHER_SPACED = re.compile(_COORDINATE + r"(?:\s+|\Z)")
 _AMOUNT = re.compile(r"(\d{1,3}(,\d{3})+|\d+,\d\d?)([^\d,][^,]*)?")  # Such as 1,000 or 2,50 €.
 _FLAG_FIRST = re.compile(r'"?([01])"?\s*[,;|\t]\s*(?!-?[\d.]+[,;|\t])(.+)')  # As in RCTW-17.
-_FLAG_LAST = re.compile(r"([^\d\"].*[,;|\t]\s*)?[01]")
+_FLAG_LAST = re.compile(r"([^\d\"].*[,;|\t] *)?[01]")
 # MLT has a column for the script before the transcription.
 _SCRIPTS = "Arabic|Latin|Chinese|Japanese|Korean|Bangla|Hindi|Symbols|Mixed|None"
 _SCRIPT = re.compile(rf'("?)(?:{_SCRIPTS})\1\s*[,;|\t]\s*(?=.)', re.I)
-_TEXT_ROW = re.compile(rb'^[^\n#]*\d[^\n#]*[,;|\s]"?#{3,}"?[ \t\r,;]*$', re.MULTILINE)
+_DONT_CARE_END = re.compile(r'(^|[,;|\s])"?#{3,}"?[,;|\s]*$')
+
+
+def _has_dont_care(file: LabelFile) -> bool:
+    if _DONT_CARE.encode() not in file.content:
+        return False
+    lines = file.content[: 1 << 16].decode("utf-8-sig", "replace").splitlines()
+    return any(re.match(r'\s*"?-?\d', line) and _DONT_CARE_END.search(line) for line in lines)
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
     return any(
         file.path.name.lower().startswith("gt_")
         or file.path.parent.name.lower().endswith("_gts")  # DBNet's layout.
-        or any(
-            _TEXT_ROW.match(line[:1000]) and len(re.findall(rb"\d+", line)) > 7
-            for line in (file.content[: 1 << 16].splitlines() if b"###" in file.content else ())
-        )
+        or _has_dont_care(file)
         for file in files
     )
 
@@ -126,7 +130,7 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
             else:
                 outline, text = _longer_outline(outline, text, spaced)
             text = _unquoted(text[script.end() :] if (script := _SCRIPT.match(text)) else text)
-            ignore = difficult or re.search(r'(^|[,;|\t ])"?#{3,}"?[,;|\s]*$', text) is not None
+            ignore = difficult or _DONT_CARE_END.search(text) is not None
             labels.add(outline, "text", ignore, texts=text)
     yield labels
 

@@ -16,7 +16,6 @@ from rotdet.images.rasters import IMAGE_SUFFIXES
 from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import (
     MAX_FILE_BYTES,
-    UNTURNED,
     Files,
     Format,
     ImageLabels,
@@ -99,7 +98,6 @@ def _add(labels: ImageLabels, region: dict[str, Any]) -> None:
         outline,
         names[0] if names else "text" if transcription else "",
         account_for(fields, (*_PLACE, *keys, "text", "choices"), fix) or transcription == "###",
-        upright=UNTURNED if unturned else None,
         texts=transcription,
         scores=documents.score(region),
     )
@@ -183,7 +181,8 @@ def _read_csv(file: LabelFile) -> Iterator[ImageLabels]:
         raise LabelError("has no column `annotation_id`. Export it from Label Studio again.")
     delimiter = max(",;\t|", key=lines[start].count)
     header, *rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    keys, tasks = [name.strip().lower() for name in header], []
+    keys = [name.strip().lower() for name in header]
+    tasks: list[dict[str, Any]] = []
     for row in (row for row in rows if any(map(str.strip, row))):
         if len(row) < len(keys) or any(row[len(keys) :]):
             raise LabelError(

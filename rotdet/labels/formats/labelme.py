@@ -91,7 +91,7 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
 
 
 def _shape(shape: Shape, box_type: str) -> dict[str, Any]:
-    entry = {
+    entry: dict[str, Any] = {
         "label": shape.name,
         "points": shape.corners,
         "group_id": None,
@@ -115,7 +115,7 @@ def _shape(shape: Shape, box_type: str) -> dict[str, Any]:
 def _write(images: Sequence[OutputImage], classes: Sequence[str], box_type: str) -> Files:
     for image in images:
         path, (width, height) = PurePosixPath(image.file), image.size or (None, None)
-        content = {
+        content: dict[str, Any] = {
             "version": "6.3.0" if box_type == _LABELME_BOX else "2.5.0",
             "flags": {},
             "shapes": [_shape(shape, box_type) for shape in shapes_of(image, classes)],

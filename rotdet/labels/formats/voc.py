@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element
 
 from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import (
-    UNTURNED,
     Format,
     ImageLabels,
     LabelError,
@@ -91,20 +90,21 @@ def _add(labels: ImageLabels, item: Element, long_side_is_h: bool) -> None:
     if len(parts) > 1 and tag != "polygon":
         raise LabelError(f"an object has more than one <{tag}>. Give each its own <object>.")
     outline, dialect = [value for part, _ in parts for value in part], parts[0][1]
-    upright: bool | str | None = True if dialect == _UPRIGHT else None
+    upright = dialect == _UPRIGHT
     attributes = {
         text_of(attribute, "name").lower(): text_of(attribute, "value")
         for attribute in item.iterfind("attributes/attribute")
     }
+    # A <part>, such as a person's hand, has a box of its own; <actions> are VOC 2012's many flags.
+    known = (*_SHAPES, "name", "part", "actions", *(["attributes"] if attributes else []))
     if upright and "rotation" in attributes:  # CVAT's: degrees clockwise about the centre.
         degrees = documents.number(attributes, "rotation")
         left, top, _, _, right, bottom, _, _ = outline
         centre = (left + right) / 2, (top + bottom) / 2
         outline = box_outline(*centre, right - left, bottom - top, math.radians(degrees))
-        upright = None if attributes.pop("rotation") and degrees else UNTURNED
+        upright = False
+        del attributes["rotation"]
     fix = _FIX if dialect in (_UPRIGHT, _ROLABELIMG, _SSDD) else ""
-    # A <part>, such as a person's hand, has a box of its own; <actions> are VOC 2012's many flags.
-    known = (*_SHAPES, "name", "part", "actions", *(["attributes"] if attributes else []))
     ignore = account_for(fields, known, fix) | account_for(attributes, (), fix)
     if text_of(item, "coordinate").lower() not in ("", "pixel"):
         raise LabelError("<coordinate> is not `pixel`. Give the corners in pixels.")

@@ -1,10 +1,8 @@
 """YOLO: rows of `class x1 y1 ... xn yn` or `class cx cy w h`, in fractions of the image."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -127,61 +125,6 @@ def _without_copies(paths: list[Path]) -> list[Path]:
                 "you did not edit."
             )
     return kept
-
-
-@dataclasses.dataclass(frozen=True)
-class Description:
-    """What a data set's YAML file says."""
-
-    path: Path
-    names: dict[str, str]  # By class number.
-    splits: dict[str, list[Path]]  # Image folders and image files.
-
-    def folders(self) -> list[Path]:
-        """Every folder of images that the splits name, and its twin for labels."""
-        places = (place for places in self.splits.values() for place in places)
-        folders = {place if place.is_dir() else place.parent for place in places}
-        for folder in list(folders):
-            before, images, after = f"{folder.as_posix()}/".rpartition("/images/")
-            if images:
-                folders.add(Path(f"{before}/labels/{after}"))
-        return sorted(folders)
-
-
-def _locate(entry: str, bases: list[Path]) -> list[Path]:
-    # Exports often keep their maker's `path`, and Roboflow's entries begin with a stray "../".
-    candidates = [base / text for text in (entry.removeprefix("../"), entry) for base in bases]
-    place = next((path.resolve() for path in candidates if path.exists()), None)
-    if place is None or place.is_dir():
-        return [place] if place else []
-    listed = LabelFile(place).text.splitlines()
-    return [(place.parent / line.strip()).resolve() for line in listed if line.strip()]
-
-
-def describe(path: Path) -> Description | None:
-    """Reads a YAML file, or returns None if it is not a data set's."""
-    import yaml
-
-    try:
-        # BaseLoader keeps names such as `no` and `007` as the text they are.
-        content: Any = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
-    content = {key.lower(): content[key] for key in content} if isinstance(content, dict) else {}
-    names = content.get("names")
-    if not isinstance(names, list | dict):
-        return None
-    bases = [path.parent, path.parent / str(content.get("path", ""))]
-    splits = {}
-    for split in ("train", "val", "valid", "test"):
-        entries = content.get(split) or []
-        entries = [entries] if isinstance(entries, str) else entries
-        if entries and entries != ["null"]:
-            places = [place for entry in entries for place in _locate(str(entry), bases)]
-            splits[split.removesuffix("id")] = places
-    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    ordered = sorted(pairs, key=lambda pair: str(pair[0]).zfill(9))
-    return Description(path, {str(key): str(name).strip() for key, name in ordered}, splits)
 
 
 def _rows(image: OutputImage, digits: int) -> list[str]:
