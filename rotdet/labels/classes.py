@@ -49,6 +49,7 @@ def name_yolo_classes(
         is_needed = is_class_list(path.name) and path.parent not in described
         if is_needed and (names := read_class_list(path)):
             lying_in[path.parent].append(Description(path, names))
+    everywhere = [description for near in lying_in.values() for description in near]
     used: dict[Description, None] = {}
 
     @functools.cache
@@ -59,7 +60,7 @@ def name_yolo_classes(
         near += [lying_in.get(level) for level in (folder, *folder.parents)]
         if not lying_in:
             return None
-        found = _agreed(next(filter(None, near), [d for ds in lying_in.values() for d in ds]))
+        found = _agreed(next(filter(None, near), everywhere))
         if not any(near):
             problems.append(Problem(folder, None, f"its classes are named by {found.path}."))
         used[found] = None

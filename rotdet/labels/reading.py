@@ -1,9 +1,11 @@
 """Reads a data set in any format into records."""
 
+import contextlib
 import dataclasses
+import gc
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +105,19 @@ def _samples(
     return samples
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading keeps nearly all that it makes, and searching that for garbage costs a sixth more."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def read_dataset(
     path: PathLike | Sequence[PathLike], data_format: str | None = None, *, strict: bool = True
 ) -> Dataset:
