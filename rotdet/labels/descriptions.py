@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rotdet.errors import InputError
 from rotdet.labels.formats.base import LabelFile
-from rotdet.labels.splits import SPLIT_WORDS, split_of
+from rotdet.labels.split_names import SPLIT_WORDS, split_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _CLASSES_KEY = re.compile(rb"""(?im)^(\xef\xbb\xbf)?(\{.*)?["']?\b(names|nc)["']? *:""")

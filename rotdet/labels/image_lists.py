@@ -12,7 +12,9 @@ from rotdet.images.rasters import IMAGE_SUFFIXES
 from rotdet.labels.descriptions import Description
 from rotdet.labels.formats.base import LabelFile
 from rotdet.labels.pairing import Entry, Place, stem_key
-from rotdet.labels.splits import SPLIT_WORDS, Lists, split_of
+from rotdet.labels.split_names import SPLIT_WORDS, split_of
+
+Lists = dict[str, tuple[Path, set[int]]]  # By name: a list's file, and the indices it holds.
 
 
 class ImageList(NamedTuple):

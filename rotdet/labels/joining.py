@@ -1,20 +1,19 @@
-"""Joins sources: gives their labels images, and their images splits."""
+"""Pairs the labels of all sources with images, and accounts for the images that are left."""
 
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rotdet.data.records import Problem
 from rotdet.labels import pairing
 from rotdet.labels.formats import FORMATS, maps
 from rotdet.labels.formats.base import ImageLabels, LabelFile
-from rotdet.labels.image_lists import described_by, description_members, list_members
+from rotdet.labels.image_lists import described_by
 from rotdet.labels.pairing import Entry, ImageFile, repeated_images, stem_key
 from rotdet.labels.recognition import MAP_FORMAT
 from rotdet.labels.sources import Source
-from rotdet.labels.splits import assign_splits, split_of
 
 
 class RealPaths:
@@ -59,7 +58,6 @@ def _place_map_labels(
         source.entries.append(
             Entry(labels, MAP_FORMAT, place, image.stem, image if image in free else None)
         )
-    # Several files may add to one raster's labels, which carry the name of only the first.
     return [problem for file in files for problem in file.problems]
 
 
@@ -104,12 +102,10 @@ def _drop_superseded(source: Source, sources: Sequence[Source]) -> list[Problem]
     """Drops the labels whose image has labels that come before them."""
     if len(sources) == 1 and not source.predicted:
         return []
-    people = [
-        (s, e.image) for s in sources for e in s.entries if e.image and not s.is_predicted(e.file)
-    ]
+    people = [e.image for s in sources for e in s.entries if e.image and not s.is_predicted(e.file)]
     predicted = [entry for entry in source.entries if source.is_predicted(entry.file)]
-    copies = repeated_images([e.image for e in predicted if e.image], [i for _, i in people])
-    stems = {image.stem for _, image in people}
+    copies = repeated_images([e.image for e in predicted if e.image], people)
+    stems = {image.stem for image in people}
     beaten = {e for e in predicted if (e.image in copies if e.image else e.stem in stems)}
     if _borrows_images(source):
         stems = {
@@ -120,6 +116,28 @@ def _drop_superseded(source: Source, sources: Sequence[Source]) -> list[Problem]
     return source.drop(beaten, "further labels of images that have labels are left out", fix)
 
 
+def _background_format(source: Source) -> Callable[[ImageFile], str | None]:
+    """A function from an image with no labels to the format, if any, that takes it for empty."""
+    formats = [name for name in dict.fromkeys(e.format for e in source.entries) if name in FORMATS]
+    uses_of = described_by(source.listing.descriptions)
+    yolo = [entry.image.path for entry in source.entries if entry.image and entry.format == "yolo"]
+    folders = set(map(os.path.dirname, yolo))
+    labelled_splits = {use for image in yolo for use in uses_of(image)}
+    unread = {stem_key(path.name) for path in source.unread}
+
+    def format_of(image: ImageFile) -> str | None:
+        if image.stem in unread:  # That file may be its labels.
+            return None
+        # Neither plots in a folder of their own, nor a test split with secret labels, are empty.
+        among_yolo = os.path.dirname(image.path) in folders or labelled_splits & {
+            *uses_of(image.path)
+        }
+        names = (name for name in formats if name != "yolo" or among_yolo)
+        return next((name for name in names if FORMATS[name].is_background(image.path)), None)
+
+    return format_of
+
+
 def add_backgrounds(sources: Sequence[Source]) -> list[Problem]:
     """Gives empty labels to the unlabelled images that their format takes for background."""
     labelled = [entry.image for source in sources for entry in source.entries if entry.image]
@@ -127,131 +145,18 @@ def add_backgrounds(sources: Sequence[Source]) -> list[Problem]:
     for source in sources:
         if source.listing.is_one_file or not (free := _free(source.images, sources)):
             continue
-        formats = [n for n in dict.fromkeys(e.format for e in source.entries) if n in FORMATS]
-        uses_of = described_by(source.listing.descriptions)
-        yolo = [e.image.path for e in source.entries if e.image and e.format == "yolo"]
-        # Neither plots in a folder of their own, nor a test split with secret labels, are empty.
-        folders = set(map(os.path.dirname, yolo))
-        labelled_splits = {use for image in yolo for use in uses_of(image)}
-        copies = repeated_images(free, labelled) if yolo or len(sources) > 1 else set()
-        passed_over = {stem_key(path.name) for path in source.unread}
-        taken, left = [], []
+        format_of = _background_format(source)
+        # UCAS-AOD's background has a folder of its own, so its names say nothing about copies.
+        copies = repeated_images([i for i in free if format_of(i) != "ucas-aod"], labelled)
+        fates = defaultdict(list)
         for image in free:
-            in_yolo = os.path.dirname(image.path) in folders or not labelled_splits.isdisjoint(
-                uses_of(image.path)
-            )
-            claims = [
-                n
-                for n in formats
-                if (n != "yolo" or in_yolo) and FORMATS[n].is_background(image.path)
-            ]
-            if claims and image not in copies and image.stem not in passed_over:
+            if image in copies:
+                fates["copies of labelled images are left out"].append(image.path)
+            elif name := format_of(image):
                 labels = ImageLabels.named_after(LabelFile(image.path))
-                source.entries.append(Entry(labels, claims[0], image.place, image.stem, image))
-                taken.append(image.path)
-            elif image not in copies:
-                left.append(image.path)
-        problems += Problem.about(taken, "images without labels count as background")
-        problems += Problem.about(left, "images without labels are left out")
-        repeats = [image.path for image in free if image in copies]
-        problems += Problem.about(repeats, "copies of labelled images are left out")
+                source.entries.append(Entry(labels, name, image.place, image.stem, image))
+                fates["images without labels count as background"].append(image.path)
+            else:
+                fates["images without labels are left out"].append(image.path)
+        problems += [note for what, paths in fates.items() for note in Problem.about(paths, what)]
     return problems
-
-
-def _split_in_name(source: Source, sources: Sequence[Source]) -> str | None:
-    """The split that sets a source apart from the others, as in `--data a/train --data a/val`."""
-    paths = [Path(os.path.abspath(other.listing.path)) for other in sources]
-    path = paths[sources.index(source)]
-    if path.name.lower() in ("images", "labels", "labeltxt", "annotations"):
-        path = path.parent
-    return None if all(other.is_relative_to(path) for other in paths) else split_of((path.name,))
-
-
-def _unused(entries: Sequence[Entry], what: str, fix: str = "") -> list[Problem]:
-    """A note on the images of `entries`, which accounts for their label files too."""
-    notes = Problem.about([entry.image.path for entry in entries if entry.image], what, fix)
-    labels = [entry.file for entry in entries]
-    return [note._replace(files=list(dict.fromkeys([*note.files, *labels]))) for note in notes]
-
-
-def _repeats(entries: Sequence[Entry], originals: Sequence[Entry]) -> list[Entry]:
-    """Those that show the image of an original or, where there are no images, have its name."""
-    copies = repeated_images(
-        *([e.image for e in group if e.image] for group in (entries, originals))
-    )
-    stems = {entry.stem for entry in originals if not entry.image}
-    return [
-        entry
-        for entry in entries
-        if (entry.image in copies if entry.image else entry.stem in stems)
-    ]
-
-
-def _split_source(
-    source: Source, by_name: str | None, problems: list[Problem]
-) -> dict[str, list[Entry]]:
-    """Sets the splits that the source itself tells, and returns its lists."""
-    entries, listing = source.entries, source.listing
-    described = description_members(listing.descriptions, entries)
-    listed = list_members(source.lists, entries, listing.root, problems)
-    # A YAML file overrules a list that has the name of one of its splits.
-    in_yaml = {index for lists in described for _, own in lists.values() for index in own}
-    for name in {name for lists in described for name in lists}:
-        for lists in listed:
-            if name in lists:
-                lists[name] = lists[name][0], lists[name][1] - in_yaml
-
-    def homes(entry: Entry) -> tuple[object, ...]:
-        return ((entry.place, entry.image.place), entry.place) if entry.image else (entry.place,)
-
-    by_folder = [entry.split_by_folder or by_name for entry in entries]
-    splits = assign_splits(by_folder, list(map(homes, entries)), described + listed, problems)
-    for entry, split in zip(entries, splits, strict=True):
-        entry.split = split
-    problems += _unused(
-        [entry for entry in entries if entry.split == "unlisted"],
-        "images that the lists or the YAML file omit are in `unlisted`, which is not used",
-        "To train on them, add them to the train list.",
-    )
-    members: dict[str, set[int]] = defaultdict(set)
-    for lists in described + listed:
-        for name, (_, own) in lists.items():
-            members[name] |= own
-    return {name: [entries[i] for i in sorted(own)] for name, own in members.items() if own}
-
-
-def split_sources(sources: Sequence[Source], problems: list[Problem]) -> dict[str, list[Entry]]:
-    """Sets every entry's split, so that all but the `unlisted` have a use. Returns the lists."""
-    lists: dict[str, list[Entry]] = {}
-    for source in sources:
-        for name, own in _split_source(source, _split_in_name(source, sources), problems).items():
-            lists.setdefault(name, []).extend(own)
-    entries = [entry for source in sources for entry in source.entries]
-    told = {entry.split for entry in entries} - {None}
-    training = (
-        "trainval" if "trainval" in told and "train" not in told else "train" if told else "all"
-    )
-
-    def scored(source: Source) -> list[Entry]:
-        return [entry for entry in source.entries if entry.split in ("val", "test")]
-
-    leaks: set[Entry] = set()
-    for source in sources:
-        foreign = [entry for other in sources if other is not source for entry in scored(other)]
-        leaks.update(
-            _repeats([e for e in source.entries if e.split in (None, "train", "trainval")], foreign)
-        )
-        leaks.update(_repeats([e for e in source.entries if e.split is None], scored(source)))
-    for entry in entries:
-        entry.split = "unlisted" if entry in leaks else entry.split or training
-    what = "copies of val or test images are in `unlisted`, which is not used"
-    problems += _unused([entry for entry in entries if entry in leaks], what)
-    if {"train", "trainval"} <= told:
-        both = [entry for entry in entries if entry.split == "trainval"]
-        repeats = _repeats(both, [entry for entry in entries if entry.split in ("train", "val")])
-        for entry in set(both).difference(repeats):
-            entry.split = "train"
-        problems += _unused(
-            repeats, "images of trainval that repeat train or val are not used twice"
-        )
-    return lists

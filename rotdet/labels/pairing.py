@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import filecmp
+import functools
 import os
 import re
 import unicodedata
@@ -15,7 +16,7 @@ from rotdet.data.records import Problem, unique_names
 from rotdet.files import escape_name
 from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
-from rotdet.labels.splits import split_of
+from rotdet.labels.split_names import split_of
 
 _IMAGE_FOLDERS = {"images", "jpegimages", "allimages"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each image's name.
@@ -239,16 +240,28 @@ def copies_in_splits(entries: Sequence[Entry], listed: bool) -> set[Entry]:
     return copies
 
 
-def repeated_images(images: Sequence[ImageFile], originals: Sequence[ImageFile]) -> set[ImageFile]:
-    """Those of `images` that have the name, the size and the middle bytes of an original."""
+def _tails(stem: str) -> set[str]:
+    return {stem.split("_", count)[-1] for count in range(stem.count("_") + 1)}
 
-    def mark(image: ImageFile) -> object:
-        with contextlib.suppress(OSError), image.path.open("rb") as stream:
+
+def repeated_images(images: Sequence[ImageFile], originals: Sequence[ImageFile]) -> set[ImageFile]:
+    """Those of `images` that have the size and middle bytes of an original, and its name.
+
+    Either name may have folders in front, as in day_a for day/a.
+    """
+
+    @functools.cache
+    def digest(path: Path) -> object:
+        with contextlib.suppress(OSError), path.open("rb") as stream:
             size = stream.seek(0, os.SEEK_END)
             stream.seek(max(0, size - _BYTES_COMPARED) // 2)
-            return image.stem, size, hash(stream.read(_BYTES_COMPARED))
-        return image.path
+            return size, hash(stream.read(_BYTES_COMPARED))
+        return path
 
-    stems = {image.stem for image in images} & {image.stem for image in originals}
-    known = {mark(image) for image in originals if image.stem in stems}
-    return {image for image in images if image.stem in stems and mark(image) in known}
+    if not (images and originals):
+        return set()
+    own, others = ({image.stem for image in group} for group in (images, originals))
+    shared = {tail for image in originals for tail in _tails(image.stem) & own}
+    shared |= {tail for image in images for tail in _tails(image.stem) & others}
+    known = {(t, digest(image.path)) for image in originals for t in _tails(image.stem) & shared}
+    return {i for i in images for t in _tails(i.stem) & shared if (t, digest(i.path)) in known}

@@ -21,7 +21,7 @@ from rotdet.labels.pairing import Entry, ImageFile
 from rotdet.labels.recognition import LABEL_SUFFIXES, MAP_FORMAT
 from rotdet.labels.samples import make_samples
 from rotdet.labels.sources import Source, read_source, without_extras
-from rotdet.labels.splits import SPLIT_ORDER
+from rotdet.labels.splits import SPLIT_ORDER, split_sources
 
 PathLike = str | os.PathLike[str]
 _FORMAT_NAMES = (*FORMATS, MAP_FORMAT)
@@ -139,7 +139,7 @@ def read_dataset(
     if not any(problem.fatal for problem in problems):
         _require_labels(sources, requested)
     problems += joining.add_backgrounds(sources)
-    lists = joining.split_sources(sources, problems)
+    lists = split_sources(sources, problems)
     entries = [entry for source in sources for entry in source.entries]
     splits = {name: own for name in SPLIT_ORDER if (own := [e for e in entries if e.split == name])}
     lists = {name: own for name, own in lists.items() if name not in splits}

@@ -13,7 +13,7 @@ from rotdet.labels.formats import FORMATS, maps
 from rotdet.labels.formats.base import MAX_FILE_BYTES, ImageLabels, LabelFile
 from rotdet.labels.formats.rows import first_rows, is_number
 from rotdet.labels.pairing import stem_key
-from rotdet.labels.splits import SPLIT_WORDS
+from rotdet.labels.split_names import SPLIT_WORDS
 
 _MOST_FILES_SAMPLED = 40
 MAP_FORMAT = "map"
@@ -124,8 +124,10 @@ def _failed(file: LabelFile) -> bool:
 
 
 def _is_stray(file: LabelFile, name: str, label_folders: set[str]) -> bool:
-    """Whether a file that failed to read, and has no image, was never meant as labels."""
+    """Whether a file that has no image was never meant as labels."""
     reader = FORMATS[name]
+    if not _failed(file):  # It may be an empty list of images.
+        return stem_key(file.path.name) in SPLIT_WORDS and not file.content.strip()
     if not _sample([file]):
         return not _size(file)
     if reader.suffix == ".txt":
@@ -157,25 +159,70 @@ def _joined(labels: list[tuple[ImageLabels, str]]) -> list[tuple[ImageLabels, st
     return labels
 
 
+def _take_map_files(files: list[LabelFile]) -> tuple[list[LabelFile], list[LabelFile]]:
+    """The files of labels on a map, and those that are neither these nor their companions."""
+    possible = (file for file in files if file.path.name.lower().endswith(maps.SUFFIXES))
+    on_map = [file for file in possible if _size(file) and maps.is_labels(file)]
+    taken = {path for file in on_map for path in (file.path, *maps.companions(file.path))}
+    return on_map, [file for file in files if file.path not in taken] if taken else files
+
+
+def _read_again(file: LabelFile, name: str) -> tuple[LabelFile, list[ImageLabels], str] | None:
+    """A file that failed as `name`, read in the other format that it resembles."""
+    other = _recognise([file])
+    if other is None or name.startswith(other):
+        return None
+    again = LabelFile(file.path, file.content)
+    return again, _read(again, other), other
+
+
+def _read_chosen(
+    chosen: dict[LabelFile, str],
+    recognised: dict[LabelFile, str],
+    requested: str | None,
+    image_stems: set[str],
+    reading: Reading,
+) -> None:
+    read = {file: _read(file, name) for file, name in chosen.items()}
+    failed = set(filter(_failed, read))
+    sound = [file for file in read if file not in failed] if failed else []
+    label_folders = {os.path.dirname(file.path) for file in sound}
+    has_objects = any(labels.names for file in sound for labels in read[file])
+    for file, name in chosen.items():
+        found, hint = read[file], ""
+        if file in failed and (second := _read_again(file, name)):
+            again, _, other = second
+            if requested and has_objects and not _failed(again) and recognised.get(file) == other:
+                reading.unread.append(file.path)
+                continue
+            # Rows of numbers are too alike for one file to overrule those around it.
+            if not requested and (FORMATS[name].suffix != ".txt" or file not in recognised):
+                file, found, name = second
+            elif not _failed(again):
+                fix = f"use --data-format {other}" if requested else "give it a folder of its own"
+                hint = f" It looks like {other}, not {name}: {fix}."
+        stem = stem_key(file.path.name)
+        is_alone = stem not in image_stems and stem.removeprefix("gt_") not in image_stems
+        if not (found or file.problems) or (is_alone and _is_stray(file, name, label_folders)):
+            reading.unread.append(file.path)
+            continue
+        reading.labels.extend((labels, name) for labels in found)
+        reading.problems.extend(
+            p._replace(message=p.message + hint) if p.fatal else p for p in file.problems
+        )
+
+
 def read_labels(
     paths: Sequence[Path], listing: Listing, requested: str | None, image_stems: set[str]
 ) -> Reading:
     """Reads `paths` as the `requested` format, or each folder of them as what it looks like."""
-    files = list(map(LabelFile, paths))
-    on_map = [
-        f
-        for f in files
-        if f.path.name.lower().endswith(maps.SUFFIXES) and _size(f) and maps.is_labels(f)
-    ]
-    others = {path for file in on_map for path in (file.path, *maps.companions(file.path))}
-    files = [file for file in files if file.path not in others] if others else files
+    on_map, files = _take_map_files(list(map(LabelFile, paths)))
     if requested not in (None, MAP_FORMAT):
-        files, on_map = files + on_map, []
-    recognised = _recognise_folders(files, image_stems)
+        on_map, files = [], files + on_map
+    recognised, notes = _recognise_folders(files, image_stems), []
     results = {
         f for f, name in recognised.items() if FORMATS[name].holds_results and name != requested
     }
-    notes = []
     if results and (on_map or len(results) < len(recognised)):
         what, fix = "a detector's results are left out", "To use them, give them with --data."
         notes = Problem.about(sorted(file.path for file in results), what, fix)
@@ -187,39 +234,5 @@ def read_labels(
     else:
         chosen = _choose_formats(files, recognised, listing, image_stems, guess=not on_map)
     reading = Reading([], on_map, [file.path for file in files if file not in chosen], notes)
-    chosen = _selected(chosen, reading.problems)
-    read = {file: _read(file, name) for file, name in chosen.items()}
-    failed = set(filter(_failed, read))
-    sound = [file for file in read if file not in failed] if failed else []
-    label_folders = {os.path.dirname(file.path) for file in sound}
-    has_objects = any(labels.names for file in sound for labels in read[file])
-    for file, name in chosen.items():
-        found, problems = read[file], file.problems
-        other = _recognise([file]) if file in failed else None
-        if other and not name.startswith(other):
-            again = LabelFile(file.path, file.content)
-            as_other = _read(again, other)
-            if requested and has_objects and not _failed(again) and recognised.get(file) == other:
-                reading.unread.append(file.path)
-                continue
-            # Rows of numbers are too alike for one file to overrule those around it.
-            if not requested and (FORMATS[name].suffix != ".txt" or file not in recognised):
-                file, found, problems, name = again, as_other, again.problems, other
-                failed |= {again} if _failed(again) else set()
-            elif not _failed(again):
-                fix = f"use --data-format {other}" if requested else "give it a folder of its own"
-                hint = f" It looks like {other}, not {name}: {fix}."
-                problems = [
-                    p._replace(message=p.message + hint) if p.fatal else p for p in problems
-                ]
-        stem = stem_key(file.path.name)
-        if stem not in image_stems and stem.removeprefix("gt_") not in image_stems:
-            empty_list = stem in SPLIT_WORDS and file not in failed and not file.content.strip()
-            if empty_list or (file in failed and _is_stray(file, name, label_folders)):
-                reading.unread.append(file.path)
-                continue
-        if not found and not problems:
-            reading.unread.append(file.path)
-        reading.labels.extend((labels, name) for labels in found)
-        reading.problems.extend(problems)
+    _read_chosen(_selected(chosen, notes), recognised, requested, image_stems, reading)
     return reading._replace(labels=_joined(reading.labels))

@@ -1,33 +1,17 @@
-"""Tells which split each image is in, from folder names or from lists of images."""
+"""Tells which split each image is in, from lists of images or from folder names."""
 
-import functools
-import re
+import os
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 from rotdet.data.records import Problem
+from rotdet.labels.image_lists import Lists, description_members, list_members
+from rotdet.labels.pairing import Entry, repeated_images
+from rotdet.labels.sources import Source
+from rotdet.labels.split_names import split_of
 
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    "trainval": "trainval",
-}
 SPLIT_ORDER = ("train", "val", "trainval", "test", "all", "unlisted")
-
-Lists = dict[str, tuple[Path, set[int]]]  # By name: a list's file, and the indices it holds.
-
-
-@functools.lru_cache(maxsize=4096)
-def split_of(folders: tuple[str, ...]) -> str | None:
-    """The split that the innermost telling name gives: `valid`, `ch4_test_images`, `val2017`."""
-    for name in reversed(folders):
-        found = {SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
-        if len(found) == 1:
-            return found.pop()
-        if found == {"train", "val"}:
-            return "trainval"
-    return None
 
 
 def _listed_splits(
@@ -56,7 +40,7 @@ def _listed_splits(
     return owner
 
 
-def assign_splits(
+def _assign_splits(
     by_folder: Sequence[str | None],
     homes: Sequence[Sequence[Hashable]],
     groups: Sequence[Lists],
@@ -82,3 +66,102 @@ def assign_splits(
         return "unlisted" if any((homes[index][0], name) in taken for name in choosers) else split
 
     return [owner.get(i) or unless_omitted(i, split) for i, split in enumerate(by_folder)]
+
+
+def _split_in_name(source: Source, sources: Sequence[Source]) -> str | None:
+    """The split that sets a source apart from the others, as in `--data a/train --data a/val`."""
+    paths = [Path(os.path.abspath(other.listing.path)) for other in sources]
+    path = paths[sources.index(source)]
+    if path.name.lower() in ("images", "labels", "labeltxt", "annotations"):
+        path = path.parent
+    return None if all(other.is_relative_to(path) for other in paths) else split_of((path.name,))
+
+
+def _unused(entries: Sequence[Entry], what: str, fix: str = "") -> list[Problem]:
+    """A note on the images of `entries`, which accounts for their label files too."""
+    notes = Problem.about([entry.image.path for entry in entries if entry.image], what, fix)
+    labels = [entry.file for entry in entries]
+    return [note._replace(files=list(dict.fromkeys([*note.files, *labels]))) for note in notes]
+
+
+def _repeats(entries: Sequence[Entry], originals: Sequence[Entry]) -> list[Entry]:
+    """Those that show the image of an original or, where there are no images, have its name."""
+    copies = repeated_images(
+        *([e.image for e in group if e.image] for group in (entries, originals))
+    )
+    stems = {entry.stem for entry in originals if not entry.image}
+    return [
+        entry
+        for entry in entries
+        if (entry.image in copies if entry.image else entry.stem in stems)
+    ]
+
+
+def _split_source(
+    source: Source, by_name: str | None, problems: list[Problem]
+) -> dict[str, list[Entry]]:
+    """Sets the splits that the source itself tells, and returns its lists."""
+    entries, listing = source.entries, source.listing
+    described = description_members(listing.descriptions, entries)
+    listed = list_members(source.lists, entries, listing.root, problems)
+    # A YAML file overrules a list that has the name of one of its splits.
+    in_yaml = {index for lists in described for _, own in lists.values() for index in own}
+    for name in {name for lists in described for name in lists}:
+        for lists in listed:
+            if name in lists:
+                lists[name] = lists[name][0], lists[name][1] - in_yaml
+
+    def homes(entry: Entry) -> tuple[object, ...]:
+        return ((entry.place, entry.image.place), entry.place) if entry.image else (entry.place,)
+
+    by_folder = [entry.split_by_folder or by_name for entry in entries]
+    splits = _assign_splits(by_folder, list(map(homes, entries)), described + listed, problems)
+    for entry, split in zip(entries, splits, strict=True):
+        entry.split = split
+    problems += _unused(
+        [entry for entry in entries if entry.split == "unlisted"],
+        "images that the lists or the YAML file omit are in `unlisted`, which is not used",
+        "To train on them, add them to the train list.",
+    )
+    members: dict[str, set[int]] = defaultdict(set)
+    for lists in described + listed:
+        for name, (_, own) in lists.items():
+            members[name] |= own
+    return {name: [entries[i] for i in sorted(own)] for name, own in members.items() if own}
+
+
+def split_sources(sources: Sequence[Source], problems: list[Problem]) -> dict[str, list[Entry]]:
+    """Sets every entry's split, so that all but the `unlisted` have a use. Returns the lists."""
+    lists: dict[str, list[Entry]] = {}
+    for source in sources:
+        for name, own in _split_source(source, _split_in_name(source, sources), problems).items():
+            lists.setdefault(name, []).extend(own)
+    entries = [entry for source in sources for entry in source.entries]
+    told = {entry.split for entry in entries} - {None}
+    training = (
+        "trainval" if "trainval" in told and "train" not in told else "train" if told else "all"
+    )
+
+    def scored(source: Source) -> list[Entry]:
+        return [entry for entry in source.entries if entry.split in ("val", "test")]
+
+    leaks: set[Entry] = set()
+    for source in sources:
+        foreign = [entry for other in sources if other is not source for entry in scored(other)]
+        leaks.update(
+            _repeats([e for e in source.entries if e.split in (None, "train", "trainval")], foreign)
+        )
+        leaks.update(_repeats([e for e in source.entries if e.split is None], scored(source)))
+    for entry in entries:
+        entry.split = "unlisted" if entry in leaks else entry.split or training
+    what = "copies of val or test images are in `unlisted`, which is not used"
+    problems += _unused([entry for entry in entries if entry in leaks], what)
+    if {"train", "trainval"} <= told:
+        both = [entry for entry in entries if entry.split == "trainval"]
+        repeats = _repeats(both, [entry for entry in entries if entry.split in ("train", "val")])
+        for entry in set(both).difference(repeats):
+            entry.split = "train"
+        problems += _unused(
+            repeats, "images of trainval that repeat train or val are not used twice"
+        )
+    return lists

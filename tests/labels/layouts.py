@@ -2,7 +2,7 @@
 
 import json
 
-from rotdet.labels.splits import SPLIT_WORDS
+from rotdet.labels.split_names import SPLIT_WORDS
 from tests.support import write_tree
 
 _DATA_SUFFIXES = {

@@ -345,6 +345,15 @@ def test_several_paths_are_one_data_set(tmp_path, cli):
     assert list(json.loads(output)["splits"]) == ["train", "test"]
 
 
+def test_a_renamed_copy_of_a_labelled_image_is_neither_background_nor_trained_on(tmp_path):
+    write_tree(tmp_path, yolo("own/", "a") | dota("own/test/b", "found/day_c", "found/test_b"))
+    for copy, original in (("own/images/c", "found/day_c"), ("found/test_b", "own/test/b")):
+        (tmp_path / f"{copy}.png").write_bytes((tmp_path / f"{original}.png").read_bytes())
+    dataset = read_dataset([tmp_path / "own", tmp_path / "found"])
+    assert names(dataset) == {"train": ["a", "day_c"], "test": ["b"], "unlisted": ["test_b"]}
+    assert_all_accounted_for(dataset, tmp_path)
+
+
 def test_labels_that_have_their_images_borrow_no_others(tmp_path):
     files = dota("one/a", "two/c") | {"one/b.txt": f"{ROW} ship", "two/b.png": SIZE}
     dataset = read_dataset([write_tree(tmp_path, files) / "one", tmp_path / "two"])
