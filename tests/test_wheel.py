@@ -1,4 +1,4 @@
-"""An engineer's whole way, with an installed wheel and outside the checkout."""
+"""A whole way with an installed wheel, outside the checkout, without Linux's packages."""
 
 import json
 import os
@@ -19,6 +19,12 @@ OWN_LINES = "Data: |       |Model: |Run: |Step |Training |Preparing |Detecting |
 OWN_LINES += "|Starting from |The model is in |At a cut-off |Note: |rotdet: interrupted"
 SMALL = ["model.backbone=tiny", "model.stages=2", "model.width=16", "model.max_level=4"]
 SMALL += ["model.tower_depth=1", "data.crop_size=64"]
+# Python runs this as it starts. It hides the packages that Windows lacks; Grain asks `platform`.
+LIKE_WINDOWS = """
+import platform, sys
+sys.modules.update(dict.fromkeys(["array_record", "uvloop"]))
+platform.system = lambda: "Windows"
+"""
 
 
 def test_from_a_yolo_export_to_an_exported_model(tmp_path, cli):
@@ -26,6 +32,7 @@ def test_from_a_yolo_export_to_an_exported_model(tmp_path, cli):
     (wheel,), site = tmp_path.glob("*.whl"), tmp_path / "site"
     installed = python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     assert installed.returncode == 0, installed.stderr
+    (site / "sitecustomize.py").write_text(LIKE_WINDOWS)
     where = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
     code = "import rotdet.settings.loading as c; print(c.CONFIGS)"
     assert subprocess.check_output([sys.executable, "-c", code], **where).startswith(str(site))
