@@ -17,6 +17,7 @@ from tests.support import finish, metrics, python, wait_for_step
 # How each line that rotdet says on this way starts. Any other line is a library's noise.
 OWN_LINES = "Data: |       |Model: |Run: |Step |Training |Preparing |Detecting |Saved |Resuming "
 OWN_LINES += "|Starting from |The model is in |At a cut-off |Note: |rotdet: interrupted"
+OWN_LINES += "|Scale for |At IoU |Drew "
 SMALL = ["model.backbone=tiny", "model.stages=2", "model.width=16", "model.max_level=4"]
 SMALL += ["model.tower_depth=1", "data.crop_size=64"]
 # Python runs this as it starts. It hides the packages that Windows lacks; Grain asks `platform`.

@@ -1,6 +1,7 @@
 """Finds the cluster that a process was started in, and connects to it."""
 
 import importlib.util
+import math
 import os
 import re
 import urllib.request
@@ -58,10 +59,8 @@ def _own_gpus() -> list[int] | None:
     elif "SLURM_GPUS_PER_TASK" in os.environ:  # Slurm shows each task only its own.
         return []
     else:
-        # "2(x3),1" stands for three nodes with two tasks each, and one with one.
-        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
-        per_node = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
-        tasks, rank = per_node[int(os.environ["SLURM_NODEID"])], "SLURM_LOCALID"
+        tasks = math.ceil(_number("SLURM_STEP_NUM_TASKS") / _number("SLURM_STEP_NUM_NODES"))
+        rank = "SLURM_LOCALID"
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if tasks == 1:
         return []

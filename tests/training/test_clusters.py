@@ -87,9 +87,9 @@ def test_nothing_is_asked_without_a_tpu_or_with_one_host(cloud, tmp_path, device
     assert not cloud.asked and not cloud.joined
 
 
-def slurm(layout, node, local, **more):
-    job = {"JOB_ID": 7, "STEP_NODELIST": "n[1-4]", "NTASKS": 7, "STEP_NUM_TASKS": 7, "PROCID": 3}
-    job |= {"STEP_TASKS_PER_NODE": layout, "NODEID": node, "LOCALID": local, **more}
+def slurm(tasks, local, **more):
+    job = {"JOB_ID": 7, "STEP_NODELIST": "n[1-2]", "STEP_NUM_NODES": 2, "PROCID": local}
+    job |= {"NTASKS": 2 * tasks, "STEP_NUM_TASKS": 2 * tasks, "LOCALID": local, **more}
     return {f"SLURM_{name}": str(value) for name, value in job.items()}
 
 
@@ -102,12 +102,12 @@ def open_mpi(tasks, local):
 @pytest.mark.parametrize(
     ("job", "visible", "used"),
     [
-        (slurm("1(x7)", 3, 0), "0,1,2,3", "all"),
-        (slurm("2(x3),1", 3, 0), "0,1,2,3", "all"),
-        (slurm("2(x3),1", 2, 1), "0,1,2,3", [2, 3]),
-        (slurm("4,3", 0, 3), "4,5,6,7", [3]),
-        (slurm("4,3", 0, 3), "0", "all"),
-        (slurm("2(x3),1", 1, 1, GPUS_PER_TASK=2), "0,1", "all"),
+        (slurm(1, 0), "0,1,2,3", "all"),
+        (slurm(1, 0), None, "all"),
+        (slurm(2, 1), "0,1,2,3", [2, 3]),
+        (slurm(4, 3), "4,5,6,7", [3]),
+        (slurm(4, 3), "0", "all"),
+        (slurm(2, 1, GPUS_PER_TASK=2), "0,1", "all"),
         (open_mpi(1, 0), None, "all"),
         (open_mpi(2, 1), None, [1]),
     ],
