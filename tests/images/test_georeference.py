@@ -65,7 +65,7 @@ def test_places_come_in_the_crs_asked_for(tmp_path):
 def test_control_points_place_a_radar_scene(tmp_path, middle):
     def degrees(pixels):
         x, y = (pixels - [32, 24]).T * 4000.0
-        bent = np.stack([x + x**2 / 5e6, 0.2 * x - y], axis=-1)
+        bent = np.stack([x + 300 * np.sin(x / 4e4), 0.2 * x - y], axis=-1)
         return reprojected(bent, f"+proj=stere {middle} +datum=WGS84", "EPSG:4326")
 
     grid = np.mgrid[0:64:21j, 0:48:10j].reshape(2, -1).T
