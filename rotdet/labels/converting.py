@@ -10,6 +10,7 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Dataset, Sample, require_pixels
 from rotdet.errors import InputError
 from rotdet.files import escape_name
+from rotdet.images.gdal import with_sidecars
 from rotdet.images.rasters import open_image, read_header
 from rotdet.labels.formats import WRITERS
 from rotdet.labels.formats.base import Content, Files, OutputImage, Writer
@@ -52,7 +53,9 @@ def _files(dataset: Dataset, writer: Writer, **options: Any) -> Files:
         for sample in dataset.splits[split]:
             name, copy = _image_copy(sample)
             images.append(OutputImage(**vars(sample), folder=folder, file=f"images/{name}"))
-            if copy:
+            if isinstance(copy, Path):
+                yield from with_sidecars(copy, f"{folder}images/{name}")
+            elif copy:
                 yield f"{folder}images/{name}", copy
         for name, content in writer.labels(images, dataset.classes, **options):
             yield folder + name, content

@@ -8,6 +8,7 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Detections
 from rotdet.errors import InputError
 from rotdet.files import escape_name
+from rotdet.images.gdal import with_sidecars
 from rotdet.labels.formats import WRITERS
 from rotdet.labels.formats.base import Content, Files, OutputImage
 from rotdet.outputs import Outputs
@@ -58,7 +59,7 @@ def _detection_files(
     assert writer.labels is not None
     for image in images:
         if image.image and image.image.parent.resolve() != (folder / image.file).parent:
-            yield image.file, image.image
+            yield from with_sidecars(image.image, image.file)
     yield from writer.labels(images, classes, **options)
     if writer.index:
         yield from writer.index({"all": ""}, classes)

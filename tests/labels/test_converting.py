@@ -66,6 +66,13 @@ def test_a_box_without_an_angle_gains_none_unannounced(tmp_path, cli, target):
     assert (sample.objects.upright.all(), "without an angle" in messages) == (kept, not kept)
 
 
+def test_an_image_takes_its_world_file_along(tmp_path, cli):
+    world = "2\n0\n0\n-2\n500000\n4000000\n"
+    write_tree(tmp_path / "in", {"a.png": (30, 20), "a.pgw": world, "a.txt": "0 0.5 0.5 0.2 0.4"})
+    cli("convert", tmp_path / "in", "--to", "coco", "--out", tmp_path / "out")
+    assert (tmp_path / "out/images/a.pgw").read_text() == world
+
+
 def test_converting_never_writes_among_other_files(tmp_path, cli):
     write_tree(tmp_path, FILES)
     status, _, message = cli("convert", tmp_path, "--to", "coco", "--out", tmp_path)

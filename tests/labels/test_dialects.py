@@ -185,6 +185,12 @@ READ = {
         LEVEL,
         {"ignore": True, "texts": "###"},
     ),
+    "icdar result": (
+        {"res_a.txt": f'{COMMAS},"0.5",PIER'},
+        TURNED,
+        {"scores": 0.5, "texts": "PIER"},
+    ),
+    "icdar result polygon": ({"res_a.txt": f"{SIX_POINTS},0.5,"}, LEVEL, {"scores": 0.5}),
     "icdar script": (icdar(f"{COMMAS},Latin,A, B"), TURNED, {"texts": "A, B"}),
     "icdar number": (icdar(f"{COMMAS},2015"), TURNED, {"texts": "2015"}),
     "icdar amount": (icdar(f"{COMMAS},12,500,250"), TURNED, {"texts": "12,500,250"}),

@@ -30,6 +30,10 @@ _CORNERS = re.compile(r'[\s,;|]*+(?:"?[-+.\w]++"?\s*+[,;|]?\s*+){8}')
 _COORDINATE = r'"?(-?(?:0|[1-9]\d*)(?:\.\d*)?)"?'
 _FURTHER_NUMBER = re.compile(_COORDINATE + r"(?:\s*[,;|\t]\s*|\Z)")
 _FURTHER_SPACED = re.compile(_COORDINATE + r"(?:\s+|\Z)")
+# A number from 0 to 1, unless it begins a point.
+_SCORE = re.compile(
+    r'"?(0?\.\d+|[01](?:\.0*)?(?![,;|\s]+-?\d+[,;|\s])|\d\.?\d*e-\d+)"?(?:[,;|\s]+|\Z)'
+)
 _AMOUNT = re.compile(r"(\d{1,3}(,\d{3})+|\d+,\d\d?)([^\d,][^,]*)?")  # Such as 1,000 or 2,50 €.
 _FLAG_FIRST = re.compile(r'"?([01])"?\s*[,;|\t]\s*(?!-?[\d.]+[,;|\t])(.+)')  # As in RCTW-17.
 _FLAG_LAST = re.compile(r"([^\d\"].*[,;|\t] *)?[01]")
@@ -138,12 +142,14 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
 def _read_results(file: LabelFile) -> Iterator[ImageLabels]:
     labels = ImageLabels.named_after(file, "res_")
     labels.image = Path(unquote(labels.image.name).replace("/", "_"))
-    for number, outline, rest, _ in _split_rows(file):
+    for number, corners, rest, spaced in _split_rows(file):
         with file.at(number):
-            scored = is_number(rest) and 0 <= float(rest) <= 1
-            if rest and not scored:
-                raise LabelError("expected `x1,y1,x2,y2,x3,y3,x4,y4`, and at most a score.")
-            labels.add(outline, "text", scores=float(rest) if scored else None)
+            outline, score = corners, _SCORE.match(rest)
+            if not score:
+                outline, rest = _longer_outline(corners, rest, spaced)
+                score = _SCORE.match(rest)
+            text = _unquoted(rest[score.end() :] if score else rest)
+            labels.add(outline, "text", scores=float(score[1]) if score else None, texts=text)
     yield labels
 
 
