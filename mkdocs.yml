@@ -4,6 +4,10 @@ theme: readthedocs
 nav:
   - Getting started: index.md
   - Your data: data.md
+  - Label formats: formats.md
+  - Images: images.md
+  - Maps: maps.md
+  - The labelling loop: labelling.md
   - Training: training.md
   - Pods and GPUs: pods.md
   - Scores: scores.md
@@ -12,6 +16,7 @@ nav:
   - Boxes and conventions: geometry.md
   - Losses: losses.md
   - Detectors: detectors.md
+  - Experiments: experiments.md
   - Published rows: published.md
   - From mmrotate or Ultralytics: switching.md
   - Benchmarks: benchmarks.md

@@ -1,5 +1,6 @@
 """Runs the commands and examples of the README and the manual, on tiny data and a tiny network."""
 
+import functools
 import re
 import runpy
 import shlex
@@ -14,7 +15,8 @@ from PIL import Image
 import rotdet
 from rotdet.cli.main import build_parser
 from rotdet.data.synthetic import write_scenes
-from rotdet.training import hosts, run
+from rotdet.training import hosts, run, trainable
+from tests.images.scenes import write_map_data
 from tests.support import ROOT, SMALLEST, write_tree
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,18 +46,20 @@ def stage(tmp_path, trained, monkeypatch):
             archive.writestr("Task1_boat.txt", f"{image} 0.9 1 1 9 1 9 9 1 9")
     text = {"train/IMG_1.gt": "0 0 5 5 40 10 0.1", "train/IMG_1.JPG": (64, 64)}
     write_tree(tmp_path / "MSRA-TD500", text)
+    write_map_data(tmp_path / "harbour")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
 
-    def shrunk(config, check=run.asked_in):
+    def shrunk(config, steps=1, check=run.asked_in):
         asked = check(config)
         if model := asked.given.get("train.init"):
             small = rotdet.load_config("default", ["train.steps=1", f"train.init={model}"])
         else:
-            small = rotdet.load_config("demo", ["train.steps=1", *SMALLEST])
-        small.data.path = asked.paths
+            small = rotdet.load_config("demo", [f"train.steps={steps}", *SMALLEST])
+        small.data.path, small.model.assignment = asked.paths, asked.given.get("model.assignment")
         return check(small)
 
     monkeypatch.setattr(run, "asked_in", shrunk)
+    monkeypatch.setattr(trainable, "asked_in", functools.partial(shrunk, steps=60))
     monkeypatch.setattr(hosts, "_connect", lambda *_: None)  # tests/training runs real pods.
 
 
@@ -88,12 +92,15 @@ def test_a_pages_examples_run(page, stage, cli, monkeypatch):
         corners, *_ = names["detect"]("harbour.jpg")
         expected = rotdet.Detector.load("runs/ships")("harbour.jpg").corners
         assert len(corners) and corners == pytest.approx(expected, abs=0.01)
+    if "history" in names:
+        assert len(text.splitlines()) < 30 and len(history := names["history"]) == 60
+        assert sum(history[-10:]) < 0.8 * sum(history[:10])
     if "get_config" in names:
         boxes = [12, 9, 36, 12, 0.5], [10, 10, 40, 10, 0.3]
         assert names["get_config"]().loss.function(*boxes) > 0
 
 
-def test_a_loss_a_backbone_and_a_format_are_added_as_the_manual_says(tmp_path):
+def test_a_detector_a_loss_a_backbone_and_a_format_are_added_as_the_manual_says(tmp_path):
     for folder in ("rotdet", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for language, title, text in blocks(ROOT / "docs/architecture.md"):
@@ -105,12 +112,17 @@ def test_a_loss_a_backbone_and_a_format_are_added_as_the_manual_says(tmp_path):
         (tmp_path / title).write_text(text)
     write_tree(tmp_path / "data", {"a.png": (64, 64), "a.boxes": "30 30 40 12 0.3 fishing boat"})
     settings = [*SMALLEST, "model.backbone=plain", "loss.name=hellinger", "train.steps=2"]
+    settings += ["model.first_logit=-3"]
     code = "import sys, rotdet.cli.main as cli; sys.exit(cli.main(sys.argv[1:]))"
     command = [sys.executable, "-c", code, "train", "--data=data", "--workdir=run"]
+    command += ["--config=single_tower"]
     command += [f"--set={setting}" for setting in settings]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert all(word in result.stderr for word in ("fishing boat", "on plain", "loss hellinger"))
+    assert all(
+        word in result.stderr
+        for word in ("fishing boat", "single_tower on plain", "loss hellinger")
+    )
 
 
 def test_every_commands_help_has_an_example_that_parses():
