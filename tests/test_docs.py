@@ -15,7 +15,7 @@ from PIL import Image
 import rotdet
 from rotdet.cli.main import build_parser
 from rotdet.data.synthetic import write_scenes
-from rotdet.training import hosts, run, trainable
+from rotdet.training import clusters, run, trainable
 from tests.images.scenes import write_map_data
 from tests.support import ROOT, SMALLEST, write_tree
 
@@ -60,7 +60,7 @@ def stage(tmp_path, trained, monkeypatch):
 
     monkeypatch.setattr(run, "asked_in", shrunk)
     monkeypatch.setattr(trainable, "asked_in", functools.partial(shrunk, steps=60))
-    monkeypatch.setattr(hosts, "_connect", lambda *_: None)  # tests/training runs real pods.
+    monkeypatch.setattr(clusters, "connect", lambda *_: None)  # tests/training runs real pods.
 
 
 def run_command(line, cli, monkeypatch):

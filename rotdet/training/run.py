@@ -131,8 +131,8 @@ def train(
 ) -> dict[str, float]:
     """Trains, or resumes, the run in `workdir`, and returns its last validation scores.
 
-    `train.minutes` counts from `started`, a `time.monotonic()` that defaults to now. After
-    `jax.distributed.initialize`, call it on every host.
+    `train.minutes` counts from `started`, a `time.monotonic()` that defaults to now. On a cluster,
+    call it on every host, inside `hosts.joined()` or after `jax.distributed.initialize`.
     """
     started = time.monotonic() if started is None else started
     use_compilation_cache()
