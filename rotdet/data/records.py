@@ -72,11 +72,6 @@ class Sample:
             raise InputError(f"{self.label_file}: the image of {self.name} is missing.")
         return self.image
 
-    @property
-    def identity(self) -> str:
-        """Survives a move to another folder, and tells apart namesakes in two splits."""
-        return f"{self.name}:{self.image.stat().st_size if self.image else ''}"
-
 
 def class_key(name: str) -> str:
     """Equal for names of one class: case does not count, and DOTA writes hyphens for spaces."""

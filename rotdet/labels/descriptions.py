@@ -13,7 +13,7 @@ from rotdet.labels.formats.base import LabelFile
 from rotdet.labels.split_names import SPLIT_WORDS, split_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_CLASSES_KEY = re.compile(rb"""(?im)^(\xef\xbb\xbf)?(\{.*)?["']?\b(names|nc)["']? *:""")
+_CLASSES_KEY = re.compile(rb"""(?im)(^|\r)(\xef\xbb\xbf)?(\{[^\r\n]*)?["']?\b(names|nc)["']? *:""")
 _MAX_YAML_BYTES = 200_000
 
 
@@ -81,8 +81,11 @@ def _load(path: Path) -> dict[str, Any]:
     try:
         # BaseLoader keeps names such as `no` and `007` as the text they are.
         documents = list(yaml.load_all(content, yaml.BaseLoader))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML. {' '.join(str(error).split())}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}:{line}: not valid YAML ({error.problem}). Correct it.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{path}: is nested too deeply to describe a data set.") from None
     mappings = [document for document in documents if isinstance(document, dict)]

@@ -226,6 +226,15 @@ def test_a_yaml_file_from_windows_finds_the_folders_beside_it(tmp_path):
     assert names(read_dataset(tmp_path / "data.yaml")) == {"train": ["a"]}
 
 
+@pytest.mark.parametrize(
+    ("end", "encoding"), [("\r", "utf-8"), ("\r\n", "utf-8-sig"), ("\n", "utf-16")]
+)
+def test_a_yaml_file_reads_alike_however_it_is_saved(tmp_path, end, encoding):
+    text = end.join(["val: images", "names:", "  0: båt"]).encode(encoding)
+    dataset = read_dataset(write_tree(tmp_path, yolo("", "a") | {"data.yaml": text}))
+    assert (names(dataset), dataset.classes) == ({"val": ["a"]}, ("båt",))
+
+
 def test_class_lists_are_joined_by_name(tmp_path):
     files = yolo("one/", "a") | yolo("two/", "b") | yolo("two/", "c", number=1)
     files |= {"one/classes.txt": "Storage tank\n", "two/labels/classes.txt": "car\r\nstorage-tank"}
@@ -260,7 +269,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
 )
 def test_a_bad_yaml_file_is_refused_with_its_cause(tmp_path, text, message):
     write_tree(tmp_path, yolo("", "a") | {"data.yaml": f"train: images\n{text}"})
-    with pytest.raises(InputError, match=f"data.yaml: .*{message}"):
+    with pytest.raises(InputError, match=f"data.yaml:.*{message}"):
         read_dataset(tmp_path)
 
 
