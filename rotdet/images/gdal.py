@@ -44,8 +44,9 @@ def sidecars(path: Path) -> list[Path]:
     suffix = path.suffix
     endings = (f"{suffix}.aux.xml", f"{suffix[:2]}{suffix[-1:]}w".lower(), f"{suffix}w", ".wld")
     stem = str(path).removesuffix(suffix)
-    spellings = dict.fromkeys(e for ending in endings for e in (ending, ending.upper()))
-    return [Path(stem + ending) for ending in spellings if os.path.isfile(stem + ending)]
+    # Only one spelling of each: on Windows and macOS both name the same file.
+    spellings = ((stem + ending, stem + ending.upper()) for ending in dict.fromkeys(endings))
+    return [Path(file) for pair in spellings if (file := next(filter(os.path.isfile, pair), None))]
 
 
 def with_sidecars(path: Path, name: str) -> Iterator[tuple[str, Path]]:

@@ -269,3 +269,14 @@ def test_a_plain_tiff_is_checked_without_gdal(tmp_path, monkeypatch, endianness,
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(InputError, match="cannot read this image"):
         check_complete(path)
+
+
+def test_inspect_finds_a_png_that_is_damaged_in_its_middle(tmp_path, cli):
+    path = tmp_path / "a.png"
+    Image.fromarray(RGB).save(path)
+    (tmp_path / "a.txt").write_text("1 1 9 1 9 9 1 9 x")
+    assert cli("inspect", tmp_path)[0] == 0
+    whole = path.read_bytes()
+    path.write_bytes(whole[:1000] + bytes(50) + whole[1050:])
+    status, printed, said = cli("inspect", tmp_path)
+    assert status == 2 and "a.png: cannot read this image" in printed + said
