@@ -1,6 +1,7 @@
 """The records that every label format is read into."""
 
 import dataclasses
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -75,7 +76,7 @@ class Sample:
 
 def class_key(name: str) -> str:
     """Equal for names of one class: case does not count, and DOTA writes hyphens for spaces."""
-    return "-".join(name.casefold().split())
+    return "-".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 @dataclasses.dataclass(frozen=True)

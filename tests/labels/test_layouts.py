@@ -445,3 +445,10 @@ def test_map_labels_pair_by_place_with_rasters_in_another_path(tmp_path):
         file.rename(tmp_path / "layers" / file.name)
     assert objects(read_dataset([tmp_path / "maps", tmp_path / "layers"])) == objects(together)
     assert (together.format, any(objects(together).values())) == ("map", True)
+
+
+def test_accents_match_however_they_are_spelt(tmp_path):
+    whole, decomposed = "b\u00e5t", "ba\u030at"
+    files = {f"{decomposed}.png": SIZE, f"{whole}.txt": f"{ROW} {whole}\n{ROW} {decomposed}"}
+    dataset = read_dataset(write_tree(tmp_path, files))
+    assert (len(dataset.classes), only_sample(dataset).size) == (1, SIZE)
