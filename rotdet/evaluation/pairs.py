@@ -71,7 +71,7 @@ def neighbouring(
     classes = 1 + max(found.labels.max(initial=0), targets.labels.max(initial=0))
     groups = [s.images if any_class else s.images * classes + s.labels for s in (found, targets)]
     extents = geometry.bounds(found.corners), geometry.bounds(targets.corners)
-    i, j = touching_pairs(*extents, *groups)
+    i, j = touching_pairs(*extents, groups[0], groups[1])
     return Pairs(i, j, measure_pairs(measure, found.corners, targets.corners, i, j))
 
 

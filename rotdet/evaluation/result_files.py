@@ -23,24 +23,22 @@ def _samples_meant(
     """The index in `samples` of each part's image: by its path if that is known, else by name."""
     index_of = {sample: index for index, sample in enumerate(samples)}
     by_path = {os.path.abspath(s.image): index_of.get(s) for s in dataset.samples if s.image}
-    by_name = {sample.name.casefold(): index for sample, index in index_of.items()}
+    by_name: dict[str, int | None] = {s.name.casefold(): index for s, index in index_of.items()}
     # Ultralytics writes the stem 0007 as the number 7.
     by_number = {name.lstrip("0"): index for name, index in by_name.items() if name.isdigit()}
     places = [(part.file.path.parent, part.image) for part in parts]
     distinct = list(dict.fromkeys(places))
+    # Within one folder, `a`, `A` and `a.png` are one image. Between folders they need not be.
+    keys = [folder / image.parent / f"{image.stem.casefold()}.png" for folder, image in distinct]
+    names = dict(zip(dict.fromkeys(keys), unique_names(list(dict.fromkeys(keys))), strict=True))
     meant, strangers = {}, []
-    names = unique_names([folder / image for folder, image in distinct])
-    for (folder, image), name in zip(distinct, names, strict=True):
-        paths = [path for path in map(os.path.abspath, (folder / image, image)) if path in by_path]
-        key = name.casefold()
-        found = [by_path[path] for path in paths] + [
-            table[spelling]
-            for table, spelling in ((by_name, key), (by_name, unquote(key)), (by_number, key))
-            if spelling in table
-        ]
-        meant[folder, image] = found[0] if found else None
+    for (folder, image), key in zip(distinct, keys, strict=True):
+        name = names[key].casefold()
+        lookups = [(by_path, os.path.abspath(path)) for path in (folder / image, image)]
+        lookups += [(by_name, name), (by_name, unquote(name).casefold()), (by_number, name)]
+        meant[folder, image] = next((table[word] for table, word in lookups if word in table), None)
         if meant[folder, image] is None:
-            strangers.append(name)
+            strangers.append(image.stem)
     tiles = list(filter(TILE_NAME.fullmatch, strangers))
     if tiles or len(strangers) == len(distinct) > 0:
         fix = "Join the tiles with `rotdet merge` first." if tiles else "Check --split."
@@ -121,6 +119,8 @@ def score_result_files(
     split, protocol = split or dataset.scoring_split, protocol or dataset.protocol
     samples, classes = dataset.split(split), dataset.classes
     results = read_results(Path(path), samples)
+    if not any(part.names for part in results.parts):
+        say(f"{path} holds no detections.")
     ranks = find_protocol(protocol).metric == "AP"
     for part in results.parts if ranks or min_score else ():
         if len(part.fields.get("scores", ())) < len(part.names):

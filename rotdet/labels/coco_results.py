@@ -15,8 +15,7 @@ _DETECTRON2_NAME = "coco_instances_results"
 
 
 def recognises(file: LabelFile) -> bool:
-    content = file.content.lstrip(b"\xef\xbb\xbf \t\r\n")
-    return content.startswith(b"[") and (b'"image_id"' in content or content.rstrip() == b"[]")
+    return b'"image_id"' in file.content or file.content.strip() == b"[]"
 
 
 def _outline(entry: dict[str, Any], file: LabelFile) -> list[float]:
@@ -48,7 +47,7 @@ def _names_by_id(label_files: Sequence[Path]) -> tuple[dict[str, str], dict[str,
 def read(file: LabelFile, label_files: Sequence[Path]) -> tuple[list[ImageLabels], tuple[int, ...]]:
     """Each image's detections, and what the first class's number may be if classes are numbers."""
     entries = load_json(file)
-    if not all(isinstance(entry, dict) for entry in entries):
+    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
         raise LabelError("expected a list of detections, each an object in braces.")
     # Ultralytics gives an image's stem as its id, and a class's place in the list as its category.
     by_place = all(entry.keys() & {"poly", "file_name"} for entry in entries)

@@ -79,6 +79,11 @@ def test_other_tools_json_is_scored(shared, cli, name):
         assert json.loads(cli("evaluate", *given, "--json")[1])["scores"]["95"] == pytest.approx(1)
 
 
+def test_an_image_may_be_named_in_any_case_and_with_its_suffix(scored):
+    files = {"found/Task1_Skiff.txt": f"A 0.9 {SKIFF}", "found/Task1_barge.txt": f"a.JPG 1 {BARGE}"}
+    assert scored(DATA | files) == 1
+
+
 def test_yolo_results_use_their_own_list_of_classes(scored):
     files = {
         "found/labels/a.txt": YOLO_ROWS.format(0, 1),
