@@ -59,7 +59,17 @@ def test_conventions_round_trip_under_jit(name):
 def test_the_two_oc_ranges_are_closed_at_opposite_ends():
     upright = [0, 0, 4, 2, 0]
     np.testing.assert_allclose(geometry.to_convention(upright, "oc"), [0, 0, 2, 4, -math.pi / 2])
-    np.testing.assert_allclose(geometry.to_convention(upright, "opencv"), [0, 0, 2, 4, 90])
+    np.testing.assert_allclose(geometry.to_convention(upright, "opencv"), [0, 0, 2, 4, -90])
+    np.testing.assert_allclose(geometry.to_convention(upright, "opencv_4.5.1"), [0, 0, 2, 4, 90])
+
+
+def test_opencv_boxes_are_those_that_opencv_fits():
+    version = tuple(map(int, cv2.__version__.split(".")[:2]))
+    name = "opencv" if version >= (4, 13) else "opencv_4.5.1"
+    for box in [*BOXES, [8, 8, 4, 2, 0], [8, 8, 2, 4, 0]]:
+        centre, sides, angle = cv2.minAreaRect(np.float32(polygon(box).exterior.coords))
+        ours = geometry.to_convention(box, name)
+        np.testing.assert_allclose(ours, [*centre, *sides, angle], atol=1e-3)
 
 
 def test_opencv_boxes_agree_with_opencv():
