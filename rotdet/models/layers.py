@@ -8,6 +8,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from rotdet.models import winograd
@@ -27,35 +28,49 @@ def plain_convolutions() -> Iterator[None]:
         _plain.reset(token)
 
 
-def _convolve(x: Array, kernel: Array, stride: int) -> Array:
+def precision_for(x: Array) -> lax.Precision | None:
+    """For a product with `x`. Unless told, accelerators round float32 to 10 bits or fewer."""
+    return lax.Precision.HIGHEST if x.dtype == "float32" else None
+
+
+def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
+    precision = precision_for(x)
     if kernel.shape[:2] == (1, 1) and not _plain.get():
         # A matrix product takes half the time of the same convolution on a CPU.
-        return x[:, ::stride, ::stride] @ kernel[0, 0]
+        return jnp.matmul(x[:, ::stride, ::stride], kernel[0, 0], precision=precision)
     padding = [(size // 2, size // 2) for size in kernel.shape[:2]]
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=layout, precision=precision
+    )
 
 
-def _forward(x: Array, kernel: Array) -> Array:
-    direct = functools.partial(_convolve, stride=1)
+@jax.custom_jvp
+@functools.partial(jax.jit, inline=True)  # Layers of one shape are then traced once.
+def convolve_3x3(x: Array, kernel: Array) -> Array:
+    """At stride 1 and in float32. On a CPU, it uses Winograd's method where that is faster."""
     # With few channels or tiles, the transforms cost more than they save.
     if min(kernel.shape[2:]) < 48 or winograd.count_tiles(x.shape) < 24:
-        return direct(x, kernel)
-    return lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=direct)
+        return _convolve(x, kernel)
+    return lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=_convolve)
 
 
-def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    def direct(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
-        return jax.vjp(functools.partial(_convolve, stride=1), x, kernel)[1](cotangent)
+@functools.partial(jax.jit, inline=True)
+def _change(given: tuple[Array, Array], moves: tuple[Array, Array]) -> Array:
+    def direct() -> Array:
+        return jax.jvp(_convolve, given, moves)[1]
 
-    if winograd.count_tiles(cotangent.shape) < 8:
-        return direct(*saved, cotangent)
-    return lax.platform_dependent(*saved, cotangent, cpu=winograd.gradients, default=direct)
+    def by_winograd() -> Array:
+        # Reverse mode transposes this again, and so runs `winograd.gradients` as it is written.
+        gradients = functools.partial(winograd.gradients, *given)
+        return jax.linear_transpose(gradients, jax.eval_shape(_convolve, *given))(moves)[0]
+
+    if winograd.count_tiles(given[0].shape) < 8:
+        return direct()
+    return lax.platform_dependent(cpu=by_winograd, default=direct)
 
 
-_traced_once = jax.jit(_forward, inline=True)
-convolve_3x3 = jax.custom_vjp(_traced_once)
-convolve_3x3.defvjp(lambda *given: (_traced_once(*given), given), jax.jit(_backward, inline=True))
+convolve_3x3.defjvp(lambda given, moves: (convolve_3x3(*given), _change(given, moves)))
 
 
 class Conv(nn.Module):
