@@ -4,6 +4,7 @@ A rule of assignment is a function `rule(predicted, objects)` of one image. It r
 anchor, the row of its object, or BACKGROUND, or IGNORED.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,9 +13,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from rotdet import geometry
+from rotdet.arrays import computed_once
+from rotdet.geometry.dispatch import by_platform
 
 BACKGROUND = -1
 IGNORED = -2
+
+_ACCELERATOR_BLOCK = 64  # Objects.
+# An object grades each anchor with one of these or, if it is a match, with their IoU.
+_CLEAR, _DOUBTFUL = -2.0, -1.0
 
 
 class Predicted(NamedTuple):
@@ -42,9 +49,20 @@ def _upright_intersection(a: Array, b: Array) -> Array:
     return shared(0) * shared(1)
 
 
-def used_rows(present: Bool[Array, " objects"]) -> Int[Array, ""]:
-    """How many rows come before the trailing padding."""
-    return jnp.max(present * jnp.arange(1, len(present) + 1, dtype=jnp.int32), initial=0)
+class _Progress(NamedTuple):
+    waiting: Bool[Array, " objects"]  # Has yet to choose an anchor, or must choose again.
+    choice: Int[Array, " objects"]
+    owner: Int[Array, " anchors"]  # The earliest object that chose it.
+    grade: Float[Array, " anchors"]  # The highest that any object gave it.
+    graded_by: Int[Array, " anchors"]
+
+
+def _argmax_on_cpu(values: Float[Array, " n"]) -> Int[Array, ""]:
+    """A CPU finds maxima with vector instructions, but their places one number at a time."""
+    padded = jnp.pad(computed_once(values), (0, -len(values) % 256), constant_values=-jnp.inf)
+    runs = padded.reshape(-1, 256)
+    run = runs.max(axis=1).argmax()
+    return 256 * run + runs[run].argmax()
 
 
 def assign(
@@ -59,40 +77,60 @@ def assign(
 ) -> Int[Array, " anchors"]:
     """Each anchor's object, or BACKGROUND, or IGNORED.
 
-    Every object also takes the best anchor that no other has taken, so none goes without one.
-    Anchors on an `ignore` object are never background. Objects are visited one at a time: memory
-    does not depend on their number, and trailing padding costs no time.
+    Every object also takes the best anchor that no earlier one has taken, so none goes without.
+    Anchors on an `ignore` object are never background. Objects are visited a block at a time:
+    memory does not depend on their number, and padding costs no time.
     """
     intersect = _upright_intersection if horizontal else geometry.intersection
-    boxes = upright(boxes) if horizontal else boxes
+    boxes, ignore = jnp.asarray(upright(boxes) if horizontal else boxes), jnp.asarray(ignore)
     anchor_area = anchors[:, 2] * anchors[:, 3]
-    slots = jnp.arange(len(anchors))
+    nobody, nowhere = len(boxes), len(anchors)
 
-    def visit(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        best_iou, best_object, owner, excused = state
-        box, counts = boxes[index], present[index] & ~ignore[index]
+    def grade_and_merit(rows: Array, owner: Array) -> tuple[Array, Array]:
+        """What each anchor is to these objects: as a match, and as the one that they must have."""
+        box, ignored = boxes[rows, None], ignore[rows, None]
         shared = intersect(anchors, box)
-        iou = shared / jnp.maximum(anchor_area + box[2] * box[3] - shared, 1e-9)
+        iou = shared / jnp.maximum(anchor_area + box[..., 2] * box[..., 3] - shared, 1e-9)
+        doubtful = (iou >= negative) | (ignored & (shared > anchor_area / 2))
+        grade = jnp.where(~ignored & (iou >= positive), iou, jnp.where(doubtful, _DOUBTFUL, _CLEAR))
         # A small object has the same IoU with many anchors: the nearest is the best.
-        distance = jnp.abs(anchors[:, 0] - box[0]) + jnp.abs(anchors[:, 1] - box[1])
-        merit = jnp.where(owner < 0, iou - 1e-6 * distance, -jnp.inf)
-        choice = jax.lax.top_k(merit, 1)[1][0]
-        owner = jnp.where(counts & (slots == choice) & (owner < 0), index, owner)
-        better = counts & (iou > best_iou)
-        on_it = (iou >= negative) | (shared > anchor_area / 2) | (slots == choice)
-        excused |= present[index] & ignore[index] & on_it
-        return (
-            jnp.where(better, iou, best_iou),
-            jnp.where(better, index, best_object),
-            owner,
-            excused,
+        distance = jnp.abs(anchors[:, 0] - box[..., 0]) + jnp.abs(anchors[:, 1] - box[..., 1])
+        free = owner > rows[:, None]
+        return grade, jnp.where(free, iou - 1e-6 * distance, -1e30)  # Finite, for `computed_once`.
+
+    def visit(block: int, state: _Progress) -> _Progress:
+        waits, rows = jax.lax.top_k(state.waiting.astype(float), min(block, len(boxes)))
+        first = jnp.where(waits > 0, rows, nobody).min()
+        rows = jnp.where(waits > 0, rows, first)  # Spare places repeat the first.
+        grade, merit = grade_and_merit(rows, state.owner)
+        if block == 1:
+            graded_by, wanted = rows, _argmax_on_cpu(merit[0])[None]
+        else:  # The barrier has XLA compute the overlaps again, rather than store them all.
+            _, merit = grade_and_merit(jax.lax.optimization_barrier(rows), state.owner)
+            graded_by, wanted = rows[grade.argmax(axis=0)], merit.argmax(axis=1)
+        grade, wanted = grade.max(axis=0), jnp.where(state.owner[wanted] > rows, wanted, nowhere)
+        # Of the objects that want one anchor the earliest gets it, and the others choose again.
+        choice = state.choice.at[rows].set(wanted.astype(jnp.int32))
+        owner = state.owner.at[wanted].min(jnp.where(ignore[rows], nobody, rows), mode="drop")
+        lost = owner.at[choice].get(mode="fill", fill_value=nobody) < jnp.arange(len(boxes))
+        return _Progress(
+            waiting=state.waiting.at[rows].set(False) | lost,
+            choice=choice,
+            owner=owner,
+            grade=jnp.maximum(grade, state.grade),
+            graded_by=jnp.where(grade > state.grade, graded_by, state.graded_by),
         )
 
-    nobody = jnp.full(len(anchors), -1, jnp.int32)
-    start = (jnp.zeros(len(anchors)), nobody, nobody, jnp.zeros(len(anchors), bool))
-    best_iou, best_object, owner, excused = jax.lax.fori_loop(0, used_rows(present), visit, start)
-    unmatched = jnp.where(excused | (best_iou >= negative), IGNORED, BACKGROUND)
-    return jnp.where(owner >= 0, owner, jnp.where(best_iou >= positive, best_object, unmatched))
+    def visit_all(block: int) -> _Progress:
+        unowned = jnp.full(len(anchors), nobody, jnp.int32)
+        undecided = jnp.full(len(boxes), nowhere, jnp.int32)
+        start = _Progress(present, undecided, unowned, jnp.full(len(anchors), _CLEAR), unowned)
+        return jax.lax.while_loop(lambda s: s.waiting.any(), functools.partial(visit, block), start)
+
+    end = by_platform(visit_all, cpu=1, accelerator=_ACCELERATOR_BLOCK)
+    grade = end.grade.at[jnp.where(ignore, end.choice, nowhere)].max(_DOUBTFUL, mode="drop")
+    match = jnp.select([grade == _CLEAR, grade == _DOUBTFUL], [BACKGROUND, IGNORED], end.graded_by)
+    return jnp.where(end.owner < nobody, end.owner, match)
 
 
 def assign_by_overlap(

@@ -18,11 +18,13 @@ def sample_anchors(
     If there are too few, the rest are IGNORED.
     """
     count = min(count, len(match))
-    luck = jax.random.uniform(key, match.shape)
-    _, lucky = jax.lax.top_k(jnp.where(match >= 0, luck, -1), max(1, int(count * positive_share)))
-    chosen = jnp.zeros(match.shape, bool).at[lucky].set(match[lucky] >= 0)
+    draw = jax.random.uniform(key, match.shape)
+    _, positives = jax.lax.top_k(
+        jnp.where(match >= 0, draw, -1), max(1, int(count * positive_share))
+    )
+    chosen = jnp.zeros(match.shape, bool).at[positives].set(match[positives] >= 0)
     priority, rows = jax.lax.top_k(
-        jnp.where(chosen, 2, jnp.where(match == BACKGROUND, luck, -1)), count
+        jnp.where(chosen, 2, jnp.where(match == BACKGROUND, draw, -1)), count
     )
     return rows, jnp.where(priority < 0, IGNORED, match[rows])
 

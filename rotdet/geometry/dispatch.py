@@ -38,18 +38,47 @@ def on_host(function: Callable[P, Array]) -> Callable[P, Array]:
     return wrapped
 
 
-@functools.cache
-def jitted(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """`kernel`, compiled, in the precision of its first argument."""
+def by_platform(compute: Callable[[int], Any], *, cpu: int, accelerator: int) -> Any:
+    """`compute(block)`, with the block size of the platform that it is compiled for.
+
+    A CPU wants blocks that stay in its cache. An accelerator pays for each turn of a loop.
+    """
     import jax
 
-    compiled = jax.jit(kernel)
+    return jax.lax.platform_dependent(
+        cpu=lambda: compute(cpu), default=lambda: compute(accelerator)
+    )
 
-    def call(*arguments: Any) -> Array:
-        with jax.ensure_compile_time_eval(), jax.enable_x64(arguments[0].dtype == np.float64):
-            return compiled(*arguments)
 
-    return call
+def float64_device() -> Any:
+    """The CPU or, where JAX_PLATFORMS leaves it out, a GPU. None if there is only a TPU."""
+    import jax
+
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None if jax.default_backend() == "tpu" else jax.local_devices()[0]
+
+
+def call_in_float64(device: Any, function: Callable[..., Array], *arguments: Any) -> Array:
+    """Runs JAX code on NumPy arrays at once, even inside jit, and keeps their precision."""
+    import jax
+
+    with jax.ensure_compile_time_eval(), jax.enable_x64(), jax.default_device(device):
+        return function(*arguments)
+
+
+@functools.cache
+def _jit(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    import jax
+
+    return jax.jit(kernel)
+
+
+def run_on_host(kernel: Callable[..., Array], *arrays: np.ndarray) -> Array:
+    """`kernel(*arrays)` in their own precision: compiled if it can be, and otherwise by NumPy."""
+    device = float64_device()
+    return kernel(*arrays) if device is None else call_in_float64(device, _jit(kernel), *arrays)
 
 
 def padded(array: Array, length: int) -> np.ndarray:
@@ -70,5 +99,6 @@ def run_compiled(
     if is_traced(*rows, *scalars):
         return kernel(*map(jax.numpy.asarray, rows), *scalars)
     longer = (padded(array, max(64, 1 << (len(array) - 1).bit_length())) for array in rows)
-    result = np.asarray(jitted(kernel)(*longer, *scalars))[tuple(map(slice, shape))]
-    return result.copy() if namespace(*rows) is np else jax.device_put(result)
+    with jax.ensure_compile_time_eval():
+        result = np.asarray(_jit(kernel)(*longer, *scalars))
+    return jax.device_put(result[tuple(map(slice, shape))])

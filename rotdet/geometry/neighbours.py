@@ -13,7 +13,8 @@ _CHUNK = 1 << 13  # Keeps a kernel's temporaries in the processor's cache.
 
 
 class TooManyPairs(Exception):
-    pass
+    def __init__(self, count: int) -> None:
+        self.count = count
 
 
 def _ranges(
@@ -22,7 +23,7 @@ def _ranges(
     """Every (i, j) with starts[i] <= j < stops[i]."""
     counts = stops - starts
     if counts.sum() > most:
-        raise TooManyPairs
+        raise TooManyPairs(int(counts.sum()))
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (stops - np.cumsum(counts))[owners]
 

@@ -33,6 +33,12 @@ def frames(boxes: Float[Array, "*batch 5"]) -> Frames:
     return *rest, computed_once(xp.cos(theta)), computed_once(xp.sin(theta))
 
 
+def reach(boxes: Frames) -> Float[Array, "2 *batch"]:
+    """Half the width and height of the upright box around each box."""
+    xp, w, h, cos, sin = as_floats(*map(abs, boxes[2:]))
+    return xp.stack([w * cos + h * sin, w * sin + h * cos]) / 2
+
+
 def _clip(xp: Any, x: Array, low: Array, high: Array) -> Array:
     if xp is np:
         return np.minimum(np.maximum(x, low), high)

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from rotdet.arrays import Array, as_floats
-from rotdet.geometry.dispatch import is_traced, jitted, on_host, padded, run_compiled
-from rotdet.geometry.overlap import frames, iou, iou_of_frames
+from rotdet.geometry.dispatch import is_traced, on_host, padded, run_compiled, run_on_host
+from rotdet.geometry.overlap import frames, iou, iou_of_frames, reach
 
 _FEW_PAIRS = 1 << 11  # NumPy is done with these before JAX could be called.
 _CHUNKS = 1 << 10, 1 << 13
@@ -24,10 +24,6 @@ def _all_pairs(a: Array, b: Array) -> Array:
     return iou(a[:, None], b[None])
 
 
-def _listed_pairs(a: Array, b: Array) -> Array:
-    return iou_of_frames(a, b)
-
-
 def _tile(a: Array, b: Array) -> Array:
     return iou_of_frames(a[:, :, None], b[:, None])
 
@@ -36,17 +32,11 @@ def _iou_at(a: Float[Array, "6 n"], b: Float[Array, "6 m"], i: Array, j: Array) 
     """The IoU of the pairs (i, j) of two stacks of `frames`."""
     chunk = _CHUNKS[len(i) > _CHUNKS[1]]
     rows, columns = (padded(k, (len(k) // chunk + 1) * chunk).reshape(-1, chunk) for k in (i, j))
-    kernel = jitted(_listed_pairs)
     parts = [
-        kernel(a.take(r, axis=1), b.take(c, axis=1)) for r, c in zip(rows, columns, strict=True)
+        run_on_host(iou_of_frames, a.take(r, axis=1), b.take(c, axis=1))
+        for r, c in zip(rows, columns, strict=True)
     ]
     return np.concatenate(parts)[: len(i)]
-
-
-def reach(stack: Float[Array, "6 n"]) -> Float[Array, "2 n"]:
-    """Half the width and height of the upright box around each of a stack of `frames`."""
-    w, h, cos, sin = np.abs(stack[2:])
-    return np.array([w * cos + h * sin, w * sin + h * cos]) / 2
 
 
 def _near_pairs(a: Array, b: Array, most: float) -> np.ndarray | None:
@@ -83,8 +73,8 @@ def _on_cpu(boxes_a: np.ndarray, boxes_b: np.ndarray) -> np.ndarray:
         result.ravel()[near] = _iou_at(a, b, *np.divmod(near, shape[1]))
         return result
     a, b = (padded(stack.T, stack.shape[1] + side).T for stack in (a, b))
-    result, kernel = np.empty(shape, dtype), jitted(_tile)
-    tiles = (kernel(a[:, i : i + side], b[:, j : j + side]) for i, j in corners)
+    result = np.empty(shape, dtype)
+    tiles = (run_on_host(_tile, a[:, i : i + side], b[:, j : j + side]) for i, j in corners)
     # Each tile is copied while the next is computed.
     for (i, j), (tile, _) in zip(
         corners, itertools.pairwise(itertools.chain(tiles, [None])), strict=True

@@ -172,6 +172,7 @@ RULES: dict[str, Rule] = {
     "logistic": _named("Sigmoid"),
     "rsqrt": _named("Sqrt", "Reciprocal"),
     "stop_gradient": _named(),
+    "copy": _named(),
     "log2": lambda op, x, *_: op("Div", op("Log", x[0]), np.float32(math.log(2))),
     "square": lambda op, x, *_: op("Mul", x[0], x[0]),
     "integer_pow": lambda op, x, _, made, o: op("Pow", x[0], np.array(o["y"], made[0].dtype)),

@@ -8,6 +8,7 @@ import shapely
 from jax.test_util import check_grads
 
 from rotdet import geometry
+from rotdet.geometry.dispatch import run_on_host
 from tests.support import polygon_iou, random_boxes, shapely_iou
 
 RNG = np.random.default_rng(1)
@@ -107,5 +108,19 @@ def test_plain_calls_on_many_lengths_compile_nothing_new(caplog):
 
 
 def test_equal_boxes_are_at_rest():
-    gradients = jax.vmap(jax.grad(geometry.iou, (0, 1)))(A, A)
+    gradients = jax.jit(jax.vmap(jax.grad(geometry.iou, (0, 1))))(A, A)
     np.testing.assert_allclose(gradients, 0, atol=1e-5)
+
+
+def test_float64_stays_off_a_tpu(monkeypatch):
+    a, b = A[:50].astype(float), B[:50].astype(float)
+    expected = shapely_iou(a, b)
+    assert run_on_host(geometry.iou, a, b).devices() == set(jax.local_devices(backend="cpu")[:1])
+
+    def no_cpu(backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", no_cpu)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert isinstance(run_on_host(geometry.iou, a, b), np.ndarray)
+    np.testing.assert_allclose(np.diag(geometry.pairwise_iou(a, b)), expected, atol=1e-12)

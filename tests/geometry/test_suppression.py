@@ -1,47 +1,107 @@
+import functools
 import tracemalloc
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
+import shapely
+from onnx import helper
 
 from rotdet import geometry
+from rotdet.geometry import compiled_suppression
 from rotdet.geometry.neighbours import touching_pairs
+from rotdet.inference.onnx_graph import Graph, declared
+from rotdet.inference.onnx_rules import OPSET
+from tests.geometry.platforms import QUICKLY, take_accelerators_branch
 from tests.support import polygon, polygon_iou, random_boxes
 
-BOTH = pytest.mark.parametrize("nms", [geometry.nms, geometry.scene_nms])
+
+@pytest.fixture(params=["host", "cpu", "accelerator", "groups"])
+def nms(request, monkeypatch):
+    """Each way that `geometry.nms` may take."""
+    if request.param == "host":
+        return geometry.nms
+    if request.param == "accelerator":
+        take_accelerators_branch(monkeypatch)
+    if request.param == "groups":
+        monkeypatch.setattr(compiled_suppression, "_MOST_WITHOUT_GROUPS", 0)
+        monkeypatch.setattr(compiled_suppression, "_GROUP", 16)
+    monkeypatch.setattr(compiled_suppression, "_ACCELERATOR_BLOCK", 100)
+    # A new function, so that it is traced anew.
+    return jax.jit(lambda *given: geometry.nms(*given), compiler_options=QUICKLY)
 
 
-def greedy(boxes, scores, threshold, labels):
-    shapes, kept = list(map(polygon, boxes)), []
+def greedy(shapes, scores, threshold, labels):
+    shapes = np.array([polygon(s) if len(s) == 5 else shapely.Polygon(s) for s in shapes])
+    kept = np.zeros(len(shapes), bool)
     for i in np.argsort(-scores, kind="stable"):
-        rivals = (j for j in kept if labels[j] == labels[i])
-        if all(polygon_iou(shapes[i], shapes[j]) <= threshold for j in rivals):
-            kept.append(i)
-    return np.isin(np.arange(len(boxes)), kept)
+        rivals = shapes[kept & (labels == labels[i]) & shapely.intersects(shapes[i], shapes)]
+        kept[i] = all(polygon_iou(shapes[i], rival) <= threshold for rival in rivals)
+    return kept
 
 
-@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5])
-def test_both_keep_what_greedy_nms_keeps(threshold):
+@functools.cache
+def crowd(quads):
+    """Near copies of boxes, or concave quadrilaterals, with classes, tied scores and padding."""
     rng = np.random.default_rng(4)
-    boxes, labels = random_boxes(rng, 400, spread=250), rng.integers(2, size=400)
-    scores = rng.random(400).round(2)  # With ties.
-    expected = greedy(boxes, scores, threshold, labels)
-    for shapes in (boxes, geometry.to_corners(boxes)):
-        np.testing.assert_array_equal(
-            geometry.scene_nms(shapes, scores, threshold, labels), expected
-        )
-        np.testing.assert_array_equal(geometry.nms(shapes, scores, threshold, labels), expected)
+    shapes = random_boxes(rng, 100, spread=250).repeat(4, axis=0)
+    shapes += rng.normal(size=shapes.shape) * [3, 3, 0.5, 0.5, 0.05]
+    if quads:
+        shapes = geometry.to_corners(shapes)
+        shapes[::3, 0] = 0.4 * shapes[::3, 0] + 0.6 * shapes[::3, 2]
+    scores, labels, valid = (
+        rng.random(400).round(1),
+        rng.integers(2, size=400),
+        rng.random(400) < 0.9,
+    )
+    expected = {threshold: np.zeros(400, bool) for threshold in (0.0, 0.1, 0.6)}
+    for threshold, kept in expected.items():
+        kept[valid] = greedy(shapes[valid], scores[valid], threshold, labels[valid])
+    return shapes, scores, labels, valid, expected
 
 
-@BOTH
-def test_a_suppressed_box_suppresses_nothing(nms):
-    chain = np.array([[6.0 * i, 0, 10, 10, 0] for i in range(601)])
-    np.testing.assert_array_equal(nms(chain, -np.arange(601.0), 0.1), np.arange(601) % 2 == 0)
+@pytest.mark.parametrize("quads", [False, True])
+def test_it_keeps_what_greedy_nms_keeps(nms, quads):
+    shapes, scores, labels, valid, expected = crowd(quads)
+    for threshold, kept in expected.items():
+        np.testing.assert_array_equal(nms(shapes, scores, threshold, labels, valid), kept)
+    if not quads:  # A chain, in which a suppressed box must suppress nothing.
+        chain = np.array([[6.0 * i, 0, 10, 10, 0] for i in range(400)])
+        found = nms(chain, -np.arange(400.0), 0.1, 0 * labels, valid | True)
+        np.testing.assert_array_equal(found, np.arange(400) % 2 == 0)
+        chain[1:200:2] = np.nan  # These overlap nothing, and hide none of their neighbours.
+        found = nms(chain, -np.arange(400.0), 0.1, 0 * labels, valid | True)
+        np.testing.assert_array_equal(found, (np.arange(400) % 2 == 0) | (np.arange(400) < 200))
 
 
-@BOTH
+@pytest.mark.parametrize("nms", [geometry.nms, geometry.scene_nms])
 def test_no_boxes(nms):
     assert nms(np.zeros((0, 5)), np.zeros(0), 0.5).shape == (0,)
+
+
+def test_many_crowded_boxes_take_little_memory_plain_or_compiled():
+    rng = np.random.default_rng(7)
+    boxes, scores = np.float32(random_boxes(rng, 100_000, 300)), rng.random(100_000, np.float32)
+    tracemalloc.start()
+    kept = geometry.nms(boxes, scores, 0.3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    compiled = jax.jit(geometry.nms).lower(boxes, scores, 0.3).compile()
+    assert peak < 100e6 and compiled.memory_analysis().temp_size_in_bytes < 100e6
+    np.testing.assert_array_equal(compiled(boxes, scores, 0.3), kept)
+
+
+def test_the_search_among_neighbours_runs_in_onnx(monkeypatch):
+    monkeypatch.setattr(compiled_suppression, "_MOST_WITHOUT_GROUPS", 0)
+    shapes, scores, labels, valid, expected = crowd(False)
+    graph, scores = Graph(), np.float32(scores)
+    traced = jax.make_jaxpr(lambda s: geometry.nms(shapes, s, 0.1, labels, valid))(scores)
+    ends = [declared("scores", np.float32, [400])], [declared("kept", bool, [400])]
+    whole = graph.finish(*ends, graph.add(traced, ["scores"]))
+    model = helper.make_model_gen_version(whole, opset_imports=[helper.make_opsetid("", OPSET)])
+    (kept,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"scores": scores})
+    np.testing.assert_array_equal(kept, expected[0.1])
 
 
 def test_under_jit_and_vmap_with_padding():
