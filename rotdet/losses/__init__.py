@@ -1,4 +1,7 @@
-"""Box losses as pure functions: one value per box, with no weight and no reduction."""
+"""Box losses as pure functions: one value per box, with no weight and no reduction.
+
+JAX arrays give JAX arrays. NumPy arrays and lists give NumPy arrays, and float64 stays float64.
+"""
 
 from rotdet.losses.angle_codes import csl, dcl
 from rotdet.losses.classification import focal, quality_focal

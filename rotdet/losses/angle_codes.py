@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from rotdet import geometry
 from rotdet.losses.classification import focal
-from rotdet.losses.common import choose, floats, unpack
+from rotdet.losses.common import accepts_numpy, choose, floats, unpack
 from rotdet.losses.divergences import Boxes
 
 
@@ -35,6 +35,7 @@ def csl_angle(logits: Float[Array, "*batch bins"]) -> Float[Array, "*batch"]:
     return ((jnp.argmax(logits, axis=-1) + 0.5) / logits.shape[-1] - 0.5) * jnp.pi
 
 
+@accepts_numpy
 def csl(
     logits: Float[Array, "*batch bins"],
     target: Boxes,
@@ -73,6 +74,7 @@ def dcl_angle(
     return (index.astype(floats(logits).dtype) / 2 ** logits.shape[-1] - 0.5) * jnp.pi
 
 
+@accepts_numpy
 def dcl(
     logits: Float[Array, "*batch bits"],
     target: Boxes,

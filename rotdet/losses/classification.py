@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rotdet.losses.common import floats
+from rotdet.losses.common import accepts_numpy, floats
 
 
+@accepts_numpy
 def focal(
     logits: Float[Array, "*batch"],
     labels: Float[Array, "*batch"],
@@ -23,6 +24,7 @@ def focal(
     return balance * miss**gamma * cross_entropy
 
 
+@accepts_numpy
 def quality_focal(
     logits: Float[Array, "*batch"], quality: Float[Array, "*#batch"] | float
 ) -> Float[Array, "*batch"]:

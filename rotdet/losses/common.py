@@ -1,19 +1,40 @@
 """Pieces that several losses share."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+import functools
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rotdet.arrays import as_floats, columns
-from rotdet.errors import unknown
+from rotdet.arrays import as_floats, columns, namespace
+from rotdet.errors import InputError, unknown
+from rotdet.geometry.dispatch import call_in_float64, float64_device
 
 MIN_SIDE = 1e-3  # Shorter sides count as this long, so values and gradients stay finite.
 BETA = 1 / 9
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def accepts_numpy(loss: Callable[P, Array]) -> Callable[P, Array]:
+    """Given no JAX array, the loss returns a NumPy array, and float64 stays float64."""
+
+    @functools.wraps(loss)
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> Array:
+        if namespace(*jax.tree.leaves((arguments, options))) is not np:
+            return loss(*arguments, **options)
+        if (device := float64_device()) is None:
+            raise InputError("A TPU has no float64. Pass JAX arrays, or add cpu to JAX_PLATFORMS.")
+        arrays = (None if array is None else as_floats(array)[1] for array in arguments)
+        result = call_in_float64(device, functools.partial(loss, **options), *arrays)
+        return np.array(result)[()]
+
+    return wrapped
 
 
 def floats(values: ArrayLike) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rotdet.errors import InputError
-from rotdet.losses.common import choose, huber, offset_units, safe_sqrt, unpack
+from rotdet.losses.common import accepts_numpy, choose, huber, offset_units, safe_sqrt, unpack
 from rotdet.losses.divergences import (
     Boxes,
     bhattacharyya,
@@ -34,6 +34,7 @@ def _bounded(distance: Array, f: str, tau: float) -> Array:
     return 1 - 1 / (tau + choose("transform f", f, _TRANSFORMS)(distance))
 
 
+@accepts_numpy
 def kld(
     prediction: Boxes,
     target: Boxes,
@@ -50,6 +51,7 @@ def kld(
     return _bounded(choose("KLD direction", direction, _DIRECTIONS)(prediction, target), f, tau)
 
 
+@accepts_numpy
 def gwd(
     prediction: Boxes, target: Boxes, *, f: str = "sqrt", tau: float = 2.0
 ) -> Float[Array, "*batch"]:
@@ -57,11 +59,13 @@ def gwd(
     return _bounded(wasserstein_squared(prediction, target), f, tau)
 
 
+@accepts_numpy
 def probiou(prediction: Boxes, target: Boxes) -> Float[Array, "*batch"]:
     """1 - ProbIoU: the Hellinger distance between the two Gaussians."""
     return safe_sqrt(-jnp.expm1(-bhattacharyya(prediction, target)))
 
 
+@accepts_numpy
 def kfiou(
     prediction: Boxes, target: Boxes, anchor: Boxes | None = None, *, form: str = "linear"
 ) -> Float[Array, "*batch"]:
@@ -74,6 +78,7 @@ def kfiou(
     return huber((x - xt) / unit_x) + huber((y - yt) / unit_y) + shape
 
 
+@accepts_numpy
 def square_angle(prediction: Boxes, target: Boxes) -> Float[Array, "*batch"]:
     """The angle term that Gaussian losses lack: Smooth L1 of sin(2 * angle error) / 2.
 

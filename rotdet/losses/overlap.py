@@ -5,13 +5,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rotdet import geometry
-from rotdet.losses.common import BETA, choose, floats
+from rotdet.losses.common import BETA, accepts_numpy, choose, floats
 from rotdet.losses.divergences import Boxes
 from rotdet.losses.parameters import smooth_l1
 
 _MIN_IOU = 1e-6
 
 
+@accepts_numpy
 def iou(prediction: Boxes, target: Boxes, *, form: str = "linear") -> Float[Array, "*batch"]:
     """1 - IoU; "log" gives -ln IoU and "exp" exp(1 - IoU) - 1. Separate boxes get no gradient."""
     overlap = geometry.iou(floats(prediction), floats(target))
@@ -23,6 +24,7 @@ def iou(prediction: Boxes, target: Boxes, *, form: str = "linear") -> Float[Arra
     return choose("IoU form", form, forms)
 
 
+@accepts_numpy
 def iou_smooth_l1(
     prediction: Boxes,
     target: Boxes,

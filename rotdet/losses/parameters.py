@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rotdet.losses.common import BETA, huber, offset_units, unpack
+from rotdet.losses.common import BETA, accepts_numpy, huber, offset_units, unpack
 from rotdet.losses.divergences import Boxes
 
 
@@ -16,6 +16,7 @@ def centre_and_sides(prediction: Boxes, target: Boxes, anchor: Boxes | None, bet
     return sum((huber(error, beta) for error in errors[1:]), huber(errors[0], beta))
 
 
+@accepts_numpy
 def smooth_l1(
     prediction: Boxes, target: Boxes, anchor: Boxes | None = None, *, beta: float = BETA
 ) -> Float[Array, "*batch"]:
@@ -27,6 +28,7 @@ def smooth_l1(
     return centre_and_sides(prediction, target, anchor, beta) + huber(turn, beta)
 
 
+@accepts_numpy
 def modulated(
     prediction: Boxes, target: Boxes, anchor: Boxes | None = None, *, beta: float = BETA
 ) -> Float[Array, "*batch"]:

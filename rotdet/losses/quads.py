@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rotdet import geometry
-from rotdet.losses.common import BETA, floats, huber, offset_units
+from rotdet.losses.common import BETA, accepts_numpy, floats, huber, offset_units
 from rotdet.losses.divergences import Boxes
 
 Quads = Float[Array, "*#batch 4 2"]
@@ -45,6 +45,7 @@ def _units(anchor: Boxes | None, target: Quads) -> tuple[Array, Array]:
     return offset_units(anchor, jnp.abs(geometry.signed_area(floats(target))))
 
 
+@accepts_numpy
 def smooth_l1_quad(
     prediction: Quads, target: Quads, anchor: Boxes | None = None, *, beta: float = BETA
 ) -> Float[Array, "*batch"]:
@@ -55,6 +56,7 @@ def smooth_l1_quad(
     return _cheapest(prediction, target, _units(anchor, target), [(0, 1, 2, 3)], beta)
 
 
+@accepts_numpy
 def modulated_quad(
     prediction: Quads, target: Quads, anchor: Boxes | None = None, *, beta: float = BETA
 ) -> Float[Array, "*batch"]:
@@ -63,6 +65,7 @@ def modulated_quad(
     return _cheapest(prediction, target, _units(anchor, target), orders, beta)
 
 
+@accepts_numpy
 def ril(prediction: Quads, target: Quads, *, beta: float = BETA) -> Float[Array, "*batch"]:
     """The representation invariance loss: the cheapest matching of corners, in pixels."""
     return _cheapest(prediction, target, (1.0, 1.0), itertools.permutations(range(4)), beta)

@@ -1,5 +1,6 @@
 import functools
 import json
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import pytest
 
 from rotdet import InputError, analysis, geometry, losses
 from rotdet.detectors.loss_types import LOSSES
+from tests.geometry.platforms import QUICKLY
 from tests.losses import reference
 from tests.support import random_boxes
 
@@ -60,6 +62,40 @@ def test_value_and_gradient_match_the_definition(name, arguments, options):
     np.testing.assert_allclose(jax.jit(ours)(*arguments), values, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["iou", "kld", "gwd", "probiou"])
+def test_numpy_boxes_in_map_coordinates_keep_their_precision(name):
+    p, t = np.array([0.02, 0, 2, 1, 0.3]), np.array([0, 0, 2, 1, 0.3])
+    far = np.array([500_000, 5_400_000, 0, 0, 0])
+    found = getattr(losses, name)(p + far, (t + far).tolist())
+    assert found.dtype == np.float64
+    assert found == pytest.approx(getattr(reference, name)(p, t), rel=1e-7)
+    assert not jax.config.jax_enable_x64
+
+
+def wasserstein_by_definition(p, t):
+    return math.expm1(1 / (1 - reference.gwd(p, t, "log1p", 1)) - 1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (losses.kl_divergence, lambda p, t: reference.kl(*map(reference.gaussian, (p, t)))),
+        (losses.kld, reference.kld),
+        (losses.js_divergence, functools.partial(reference.kld, direction="js")),
+        (losses.bhattacharyya, lambda p, t: reference.probiou(p, t) ** 2),
+        (losses.wasserstein_squared, wasserstein_by_definition),
+        (losses.kalman_overlap, lambda p, t: 1 - reference.kfiou(np.r_[t[:2], p[2:]], t, t)),
+    ],
+)
+def test_the_hessian_is_whole_where_the_prediction_equals_the_target(ours, theirs):
+    boxes, steps = TARGETS[:6], np.random.default_rng(0).normal(size=(6, 5)) * [1, 1, 1, 1, 0.03]
+    hessians = np.array(jax.jit(jax.vmap(jax.hessian(ours)))(boxes, boxes))
+    for box, step, hessian in zip(boxes, steps, hessians, strict=True):
+        # Steps of two sizes give the curvature without the value at the middle.
+        near, far = (sum(theirs(box + s * step, box) for s in (h, -h)) for h in (1e-3, 2e-3))
+        assert step @ hessian @ step == pytest.approx((far - near) / 3e-6, rel=1e-3)
+
+
 def test_iou_smooth_l1_has_the_size_of_iou_and_the_direction_of_smooth_l1():
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(losses.iou_smooth_l1)))(*WITH_ANCHORS)
     for value, gradient, p, *rest in zip(values, gradients, *WITH_ANCHORS, strict=True):
@@ -99,8 +135,11 @@ def test_degenerate_boxes_stay_finite(shared, dtype):
     everything = {name: analysis.box_loss(name) for name in LOSSES}
     everything |= {d: analysis.box_loss("kld", direction=d, f="sqrt") for d in DIRECTIONS}
     everything["squares"] = analysis.box_loss("kld", square_weight=1.0)
+    options = QUICKLY if dtype == jnp.bfloat16 else None
     for name, loss in everything.items():
-        values, gradients = jax.jit(jax.vmap(jax.value_and_grad(loss)))(p, t)
+        values, gradients = jax.jit(jax.vmap(jax.value_and_grad(loss)), compiler_options=options)(
+            p, t
+        )
         assert jnp.isfinite(values).all() and jnp.isfinite(gradients).all(), name
 
 
