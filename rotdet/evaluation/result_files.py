@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
+
 from rotdet.console import say
 from rotdet.data.records import Dataset, Sample, unique_names
 from rotdet.errors import InputError
@@ -14,7 +16,7 @@ from rotdet.evaluation.protocols import Report, find_protocol, score
 from rotdet.labels.formats.base import ImageLabels
 from rotdet.labels.formats.class_names import match_classes
 from rotdet.labels.merging import TILE_NAME
-from rotdet.labels.results import Results, gather, read_results
+from rotdet.labels.results import Results, by_image, joined, read_results
 
 
 def _samples_meant(
@@ -26,7 +28,8 @@ def _samples_meant(
     by_name: dict[str, int | None] = {s.name.casefold(): index for s, index in index_of.items()}
     # Ultralytics writes the stem 0007 as the number 7.
     by_number = {name.lstrip("0"): index for name, index in by_name.items() if name.isdigit()}
-    places = [(part.file.path.parent, part.image) for part in parts]
+    folders = {file: file.path.parent for file in {part.file for part in parts}}
+    places = [(folders[part.file], part.image) for part in parts]
     distinct = list(dict.fromkeys(places))
     # Within one folder, `a`, `A` and `a.png` are one image. Between folders they need not be.
     keys = [folder / image.parent / f"{image.stem.casefold()}.png" for folder, image in distinct]
@@ -140,7 +143,9 @@ def score_result_files(
                 f"{part.file.path}: its corners are fractions of an image that is missing. "
                 f"Put the image of {samples[owner].name} with the labels."
             )
-    found = gather(results.parts, owners, len(samples), indices, classes, sizes)
+    everything, part_of = joined(results.parts, indices, classes, sizes)
+    images = np.array([-1 if owner is None else owner for owner in owners], int)[part_of]
+    found = by_image(everything, images, len(samples))
     if min_score is not None:
         found = [own[own.scores >= min_score] for own in found]
     report = score(samples, found, classes, protocol)

@@ -18,6 +18,7 @@ from rotdet.images.rasters import IMAGE_SUFFIXES, upright_size
 from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
 from rotdet.labels.discovery import walk
+from rotdet.labels.formats.class_names import RESULT_PREFIX, line_names
 from rotdet.labels.results import UNFINISHED
 from rotdet.labels.writing import Predicted, file_names, write_detections
 from rotdet.outputs import Outputs, without_drawings, written_by
@@ -111,6 +112,22 @@ class _ResultFiles:
             self._out.remove(UNFINISHED)
 
 
+def _clear_earlier_results(
+    out: Outputs, kind: str, names: Sequence[str], classes: Sequence[str]
+) -> None:
+    """Keeps an earlier run's files from passing for this one's."""
+    folder, coming = out.folder, set(names)
+    if kind == "yolo" and (folder / "classes.txt").exists():
+        earlier = (folder / "classes.txt").read_text("utf-8").splitlines()
+        staying = {f"labels/{path.name}" for path in folder.glob("labels/*.txt")} - coming
+        if staying and earlier != line_names(classes):
+            raise InputError(f"{folder}: holds labels with other classes. Write somewhere else.")
+    if kind == "dota":
+        for name in {path.name for path in folder.glob(f"{RESULT_PREFIX}*.txt")} - coming:
+            out.remove(name)
+    out.remove(UNSURE_TABLE)
+
+
 def _picture_name(image: Predicted) -> str:
     return f"{escape_name(image.name)}.jpg"
 
@@ -140,6 +157,7 @@ def predict_files(
     out = Outputs(folder, "predict", [*names, UNSURE_TABLE] if unsure_first else names)
     if draw:
         out.check(map(_picture_name, images))
+    _clear_earlier_results(out, kind, names, classes)
 
     results, predictions = _ResultFiles(out, classes, kind, {"crs": crs}), []
     lowest = min(min_score, detector.min_score / 2) if unsure_first else min_score

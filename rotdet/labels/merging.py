@@ -4,17 +4,20 @@ import dataclasses
 import re
 from urllib.parse import unquote
 
+import numpy as np
+
 from rotdet import geometry
 from rotdet.data.records import Detections
 from rotdet.errors import InputError
 from rotdet.labels.formats.base import ImageLabels
-from rotdet.labels.results import Results, gather
+from rotdet.labels.results import Results, by_image, joined
 
 TILE_NAME = re.compile(r"(.+)__(\d+(?:\.\d*)?)__(\d+)___(\d+)")
 _SMALLEST_TILE_SIZE = 32
 
 
-def _on_whole_image(part: ImageLabels) -> tuple[str, ImageLabels]:
+def _place(part: ImageLabels) -> tuple[str, tuple[float, float, float]]:
+    """The image that a tile was cut from, and the tile's scale, left and top."""
     tile = TILE_NAME.fullmatch(part.image.stem)
     if tile is None or float(tile[2]) == 0:
         raise InputError(
@@ -23,9 +26,7 @@ def _on_whole_image(part: ImageLabels) -> tuple[str, ImageLabels]:
         )
     # mmrotate writes the tile's size there, with offsets in the pixels of the image it cut.
     scale = 1.0 if float(tile[2]) >= _SMALLEST_TILE_SIZE else float(tile[2])
-    offset = float(tile[3]), float(tile[4])
-    moved = [[(x + offset[i % 2]) / scale for i, x in enumerate(xy)] for xy in part.outlines]
-    return tile[1], dataclasses.replace(part, outlines=list(moved))
+    return tile[1], (scale, float(tile[3]), float(tile[4]))
 
 
 def merge_tiles(results: Results, iou_threshold: float) -> tuple[list[str], dict[str, Detections]]:
@@ -39,14 +40,14 @@ def merge_tiles(results: Results, iou_threshold: float) -> tuple[list[str], dict
             )
     written = dict.fromkeys([*results.classes, *(n for part in results.parts for n in part.names)])
     classes = [unquote(name) if results.kind == "dota" else name for name in written]
-    images: dict[str, int] = {}
-    owners, parts = [], []
-    for name, part in map(_on_whole_image, results.parts):
-        owners.append(images.setdefault(name, len(images)))
-        parts.append(part)
     indices = {name: index for index, name in enumerate(written)}
-    found = gather(parts, owners, len(images), indices, classes, [None] * len(parts))
-    return classes, {
-        name: own[geometry.scene_nms(own.corners, own.scores, iou_threshold, own.labels)]
-        for name, own in zip(images, found, strict=True)
-    }
+    found, part_of = joined(results.parts, indices, classes, [None] * len(results.parts))
+    places = list(map(_place, results.parts))
+    numbers = {name: index for index, name in enumerate(dict.fromkeys(name for name, _ in places))}
+    images = np.array([numbers[name] for name, _ in places], int)[part_of]
+    moves = np.array([move for _, move in places]).reshape(-1, 1, 3)[part_of]
+    found = dataclasses.replace(found, corners=(found.corners + moves[..., 1:]) / moves[..., :1])
+    groups = images * len(classes) + found.labels
+    kept = geometry.scene_nms(found.corners, found.scores, iou_threshold, groups)
+    merged = by_image(found[kept], images[kept], len(numbers))
+    return classes, dict(zip(numbers, merged, strict=True))

@@ -1,9 +1,10 @@
 """Finds and reads result files: all that `rotdet predict` writes, and other tools' too."""
 
 import dataclasses
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,7 @@ def _of_one_kind(
     return kinds.popitem()
 
 
-def _read_dota(file: LabelFile) -> list[ImageLabels]:
+def _read_dota(file: LabelFile, path_of: Callable[[str], Path]) -> list[ImageLabels]:
     """All of a class's rows at once, since there may be a million."""
     name, rows = file.path.stem[len(RESULT_PREFIX) :], list(dota.result_rows(file))
     values = np.array([row[2] for row in rows]).reshape(-1, 9)
@@ -109,7 +110,7 @@ def _read_dota(file: LabelFile) -> list[ImageLabels]:
     return [
         ImageLabels(
             file,
-            image_path(image),
+            path_of(image),
             outlines=[row[1:] for row in own],
             names=[name] * len(own),
             fields={"scores": {index: row[0] for index, row in enumerate(own)}},
@@ -151,6 +152,7 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
     if kind == "map":
         results.parts = maps.read(files, [sample.image for sample in samples if sample.image])
     seen: dict[str, Path] = {}
+    path_of = functools.cache(image_path)  # DOTA names each image again for every class.
     for file in files:
         if kind == "dota":
             results.classes.append(file.path.stem[len(RESULT_PREFIX) :])
@@ -164,7 +166,7 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
                 label_files = sorted({sample.label_file for sample in samples})
                 results.parts, results.first_numbers = coco_results.read(file, label_files)
             elif kind == "dota":
-                results.parts += _read_dota(file)
+                results.parts += _read_dota(file, path_of)
             elif kind != "map":
                 results.parts += (icdar.RESULTS if kind == "icdar" else FORMATS[kind]).read(file)
         file.raise_problems()
@@ -173,35 +175,33 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
     return results
 
 
-def gather(
+def joined(
     parts: Sequence[ImageLabels],
-    owners: Sequence[int | None],
-    images: int,
     indices: Mapping[str, int],
     classes: Sequence[str],
     sizes: Sequence[tuple[int, int] | None],
-) -> list[Detections]:
-    """The detections of each of so many `images`, in pixels and in the order of their files.
+) -> tuple[Detections, np.ndarray]:
+    """All the detections in pixels, in the order of their files, and the index of each one's part.
 
-    Each part has the index of its image in `owners`, and that image's size. `indices` numbers the
-    names. A part with no owner, and a name with the index -1, are left out.
+    `sizes` are those of the parts' images. Names whose index is -1 in `indices` are left out.
     """
     scales = [(part.normalised and size) or (1, 1) for part, size in zip(parts, sizes, strict=True)]
-    counts = [len(part.names) for part in parts]
-    corners = quadrilaterals(parts, scales)[0]
     labels = np.array([indices[name] for part in parts for name in part.names], int)
-    scores, owner = (
-        np.ones(len(labels)),
-        np.repeat([-1 if i is None else i for i in owners], counts),
-    )
-    for part, start in zip(parts, np.cumsum([0, *counts]), strict=False):
+    scores, start = [], 0
+    for part in parts:
         given = part.fields.get("scores", {})
-        scores[start + np.fromiter(given, int)] = list(given.values())
+        scores += [given.get(row, 1.0) for row in range(len(part.names))]
         for row, ignore in part.fields.get("ignore", {}).items():
             if ignore:
                 labels[start + row] = -1
-    rows = np.flatnonzero((labels >= 0) & (owner >= 0))
-    rows = rows[np.argsort(owner[rows], kind="stable")]
-    everything = Detections(corners, scores, labels, tuple(classes))
-    ends = np.searchsorted(owner[rows], np.arange(images + 1))
-    return [everything[rows[start:end]] for start, end in itertools.pairwise(ends)]
+        start += len(part.names)
+    found = Detections(quadrilaterals(parts, scales)[0], np.array(scores), labels, tuple(classes))
+    part_of = np.repeat(np.arange(len(parts)), [len(part.names) for part in parts])
+    return found[labels >= 0], part_of[labels >= 0]
+
+
+def by_image(found: Detections, images: np.ndarray, count: int) -> list[Detections]:
+    """The detections of each of `count` images, given each one's image, or -1 for none."""
+    order = np.argsort(images, kind="stable")
+    ends = np.searchsorted(images[order], np.arange(count + 1))
+    return [found[order[start:end]] for start, end in itertools.pairwise(ends)]

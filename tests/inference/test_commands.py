@@ -118,6 +118,18 @@ def test_corrected_labels_are_not_replaced(predict, tmp_path):
     assert (tmp_path / "out/labels/b.txt").read_text() == ""
 
 
+def test_two_models_results_are_not_mixed(predict, tmp_path):
+    other = Scripted()
+    other.classes = ("truck",)
+    for kind in ("yolo", "dota"):
+        predict(Scripted(), "in", "--out", kind, "--format", kind)
+    status, _, said = predict(other, "in/a.png", "--out", "yolo", "--format", "yolo")
+    assert status == 2 and "holds labels with other classes" in said
+    assert predict(other, "in", "--out", "yolo", "--format", "yolo")[0] == 0
+    predict(other, "in", "--out", "dota", "--format", "dota")
+    assert [path.name for path in (tmp_path / "dota").glob("Task1*")] == ["Task1_truck.txt"]
+
+
 def test_images_are_ordered_by_doubt_and_classes_are_counted(predict, tmp_path):
     script = {"a": [0.9, 0.9, 0.9, 0.1], "b": [0.55], "c": [0.4, 0.3]}
     _, output, _ = predict(Scripted(script), "in", "--out", "out", "--unsure-first")
