@@ -20,6 +20,7 @@ from tests.images.scenes import write_map_data
 from tests.support import ROOT, SMALLEST, write_tree
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES.remove(ROOT / "docs/labelling.md")  # test_labelling_loop.py runs that one.
 INSTALLING = ("make", "pip", "source")
 
 

@@ -44,6 +44,7 @@ class _Leader:
         self._check_claim = self._stack.enter_context(self._workdir.claimed())
         hardware = Hardware.present()
         saved = resuming.saved_run(self._workdir, asked, hardware)
+        self._model_step = resuming.model_step(self._workdir, saved) if saved else 0
         return saved or planning.plan_run(asked, dataset, hardware)
 
     def start(
@@ -54,7 +55,7 @@ class _Leader:
         data_version: str,
     ) -> tuple[State, Position]:
         workdir, run = self._workdir, planning.with_images(detector.run, split)
-        model_step, resumed = resuming.model_step(workdir, run), workdir.has_checkpoint()
+        model_step, resumed = self._model_step, workdir.has_checkpoint()
         if not resumed:
             state = initial_state(*detector.init(), run.settings, optimiser)
             workdir.write_run(run)

@@ -7,8 +7,13 @@ import numpy as np
 import pytest
 
 import rotdet
+from rotdet import InputError, losses
 from rotdet.data.synthetic import write_scenes
-from rotdet.workdir import open_model
+from rotdet.settings.building import abstract_variables
+from rotdet.settings.hardware import Hardware
+from rotdet.settings.loading import asked_in
+from rotdet.training.resuming import saved_run
+from rotdet.workdir import Workdir, open_model
 from rotdet.workdir.run import FORMAT_VERSION
 from tests.support import ROOT
 
@@ -32,3 +37,48 @@ def test_a_stored_workdir_predicts_as_it_did_and_resumes(version, tmp_path, caps
     scores = rotdet.train(rotdet.load_config("default", [f"data.path={scenes}", *SETTINGS]), folder)
     assert "Resuming from step 296" in capsys.readouterr().err
     assert open_model(folder)[1].step == 300 and scores["AP50"] > 0.8
+
+
+# The stored run has a digest of this very text.
+# fmt: off
+def mine(p,t): return losses.gwd(p,t)
+# fmt: on
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [
+        ("default", "default"),
+        ("own", "default"),
+        ("retinanet", "retinanet loss.name=smooth_l1"),
+        ("r3det", "r3det model.first_loss=smooth_l1"),
+        ("rsdet", "rsdet"),
+        ("rsdet2", "rsdet2"),
+    ],
+)
+def test_each_detector_of_format_2_keeps_its_network_and_its_command(folder, command, tmp_path):
+    zipfile.ZipFile(ROOT / "tests/stored/detectors2.zip").extractall(tmp_path)
+    (tmp_path / folder / "checkpoints/40").mkdir(parents=True)
+    name, *settings = command.split()
+    settings += ["model.backbone=tiny", "model.stages=2", "model.width=16", "model.max_level=3"]
+    settings += ["model.tower_depth=1", "data.crop_size=64", "train.steps=80"]
+    config, workdir = rotdet.load_config(name, settings), Workdir(tmp_path / folder)
+    config.loss.function = mine if folder == "own" else None
+    run = saved_run(workdir, asked_in(config), Hardware())
+    shapes = {key: list(value.shape) for key, value in abstract_variables(run.network()).items()}
+    assert shapes == json.loads((tmp_path / folder / "shapes.json").read_text())
+    # Then, the extra terms were added only to the built-in Gaussian losses.
+    assert run.settings.loss.options.get("iou_weight", 0) == (folder == "default")
+    config.train.steps = 81
+    with pytest.raises(InputError, match=r"\(train\.steps was 80, now 81\)"):
+        saved_run(workdir, asked_in(config), Hardware())
+
+
+def test_weights_of_format_2_must_fit_the_record_beside_them(tmp_path):
+    zipfile.ZipFile(ROOT / "tests/stored/format2.zip").extractall(tmp_path)
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"classes": ["boat", "court"]}))
+    with pytest.raises(
+        InputError, match=r"is not the model that the run\.json beside it describes"
+    ):
+        open_model(tmp_path)
