@@ -46,7 +46,7 @@ class Network(nn.Module):
         return self.neck(self.backbone(images, targets is not None))
 
     @nn.nowrap
-    def rule(self, **thresholds: float) -> Rule:
+    def rule(self, **thresholds: Any) -> Rule:
         """The first stage's rule of assignment. Only that by overlap has thresholds."""
         if self.assignment is not assign_by_overlap:
             return self.assignment

@@ -90,11 +90,14 @@ def on_corners(loss: Callable[..., Array], *, anchored: bool = False, **options:
         offsets = outputs.reshape(*outputs.shape[:-1], 4, 2)
         return anchors[..., None, :2] + offsets * anchors[..., None, 2:4]
 
+    def written(boxes: Array) -> Array:
+        return from_leftmost(geometry.to_corners(boxes))
+
     return Regression(
         tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy"),
         lambda outputs, anchors: geometry.order_corners(corners(outputs, anchors)),
         lambda outputs, anchors, t: compare(corners(outputs, anchors), from_leftmost(t), anchors),
-        lambda *boxes: compare(*(from_leftmost(geometry.to_corners(box)) for box in boxes), None),
+        lambda prediction, target: compare(written(prediction), written(target), None),
         quads=True,
     )
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from rotdet import geometry
 from rotdet.detectors import retinanet
-from rotdet.detectors.assignment import IGNORED, Predicted, assign_by_overlap, upright
+from rotdet.detectors.assignment import IGNORED, Predicted, assign, upright
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.detectors.regression import UPRIGHT_DELTAS
 from rotdet.detectors.sampled import SampledStage, sample_anchors
@@ -52,9 +52,14 @@ def _propose(logits: Array, outputs: Array, anchors: Array, size: Array, count: 
     return jnp.where(kept[best, None], boxes[best], jnp.asarray(_NOWHERE))
 
 
-def _match_regions(predicted: Predicted, objects: Batch) -> Array:
-    match = assign_by_overlap(predicted, objects, horizontal=True, positive=0.5, negative=0.5)
-    return jnp.where(predicted.anchors[:, 0] == _NOWHERE[0], IGNORED, match)
+def _match_regions(rois: Array, objects: Batch) -> Array:
+    given = rois, objects["boxes"], objects["present"], objects["ignore"]
+    match = assign(*given, horizontal=True, positive=0.5, negative=0.5)
+    return jnp.where(rois[:, 0] == _NOWHERE[0], IGNORED, match)
+
+
+def _by_regions(predicted: Predicted, objects: Batch) -> Array:
+    return _match_regions(predicted.anchors, objects)
 
 
 def _sample(match: Array, targets: Batch, salt: int, count: int, share: float) -> tuple[Array, ...]:
@@ -100,7 +105,7 @@ class RSDet2(Network):
         truth = upright(targets["boxes"]).at[..., 2:4].max(1.0)
         truth = jnp.where(targets["present"][..., None], truth, jnp.asarray(_NOWHERE))
         rois = jnp.concatenate([rois, truth], axis=1)
-        match = jax.vmap(_match_regions)(Predicted(rois, rois, None, None), targets)
+        match = jax.vmap(_match_regions)(rois, targets)
         rows, matches = _sample(match, targets, 1, self.rois, 0.25)
         return [proposing, self._second_stage(maps, take_rows(rois, rows), matches)]
 
@@ -114,9 +119,7 @@ class RSDet2(Network):
         if matches is None:
             background = jnp.arange(self.classes + 1) == self.classes
             logits += jnp.where((rois[..., :1] == _NOWHERE[0]) & background, 1e4, 0)
-        return SampledStage(
-            logits, outputs, rois, self.regression, _match_regions, assigned=matches
-        )
+        return SampledStage(logits, outputs, rois, self.regression, _by_regions, assigned=matches)
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

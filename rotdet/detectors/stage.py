@@ -38,8 +38,9 @@ class Stage:
 
     def at(self, rows: Int[Array, "batch n"]) -> "Stage":
         """The stage of only these anchors."""
-        parts = (take_rows(part, rows) for part in (self.logits, self.outputs, self.anchors))
-        return Stage(*parts, self.regression, self.rule)
+        parts = self.logits, self.outputs, self.anchors
+        logits, outputs, anchors = (take_rows(part, rows) for part in parts)
+        return Stage(logits, outputs, anchors, self.regression, self.rule)
 
     def boxes(self) -> Float[Array, "batch anchors 5"]:
         """What each anchor predicts, without gradient."""
@@ -50,7 +51,8 @@ class Stage:
         """Each anchor's object, or BACKGROUND, or IGNORED."""
 
         def one(anchors: Array, boxes: Array, logits: Array, objects: Batch) -> Array:
-            return self.rule(Predicted(anchors, boxes, logits, self.strides), objects)
+            strides = jnp.ones(len(anchors)) if self.strides is None else self.strides
+            return self.rule(Predicted(anchors, boxes, logits, strides), objects)
 
         logits = jax.lax.stop_gradient(self.logits)
         return jax.vmap(one)(self.anchors, self.boxes(), logits, batch)

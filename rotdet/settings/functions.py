@@ -69,7 +69,7 @@ def saved_name(function: Callable[..., Any]) -> str:
     """Its name, and digests of its source and of the values it uses: an edit makes another run."""
     bound: list[Any] = []
     if isinstance(function, functools.partial):
-        function, bound = function.func, [function.args, function.keywords]
+        bound, function = [function.args, function.keywords], function.func
     function = inspect.unwrap(function)
     named = function if hasattr(function, "__name__") else type(function)
     values = _described(bound + _captured(function), getattr(function, "__globals__", {}), 0)

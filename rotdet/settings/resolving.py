@@ -20,7 +20,7 @@ from rotdet.settings.schema import OPTIONS, Settings, own_options, section
 from rotdet.settings.statistics import LabelStatistics
 
 # What it means to leave out the settings that have neither a default nor a chosen value.
-UNSET = {
+UNSET: Values = {
     "data.format": "",
     "data.train_split": "",
     "data.cache": "",
@@ -101,7 +101,8 @@ def _loss(layers: list[Values]) -> Values:
     loss, kind = named[max(named)], loss_type(named[max(named)])
     others = [*LOSSES.values(), *(loss_type(one) for one in named.values() if callable(one))]
     foreign = {key for other in others for key in other.options} - kind.options.keys()
-    options, weight = {}, kind.weight
+    options: Values = {}
+    weight = kind.weight
     for index, layer in enumerate(layers):
         weight = layer.get("loss.weight", weight)
         outdated = foreign if index < max(*named, 2) else ()  # The first two are nobody's wish.

@@ -66,7 +66,7 @@ class ModelSettings:
     assignment: str = _setting(str | Callable)  # A function is saved by its name.
     nms_iou: float = _setting(float, 0.1, 0, 1)
     dtype: str = _setting(str, choices=("float32", "bfloat16", "float16"), free=True)
-    options: Mapping[str, Any]  # Those of this detector.
+    options: Mapping[str, Any] = dataclasses.field(kw_only=True)  # Those of this detector.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class LossSettings:
     name: str = _setting(str, "kld")
     function: str = _setting(Callable)  # Saved by its name, and empty for a built-in loss.
     weight: float = _setting(float, low=0)
-    options: Mapping[str, Any]  # Those of this loss.
+    options: Mapping[str, Any] = dataclasses.field(kw_only=True)  # Those of this loss.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +142,7 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def flattened(config: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse of `nested`."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, content in config.items():
         inner = name in _SECTIONS and isinstance(content, dict)
         values |= {f"{name}.{k}": v for k, v in content.items()} if inner else {name: content}

@@ -73,8 +73,9 @@ class _Leader:
                 workdir.write_run(run)
             resuming_from = f"Resuming from step {position.step}."
             console.say("This run has already finished." if finished else resuming_from)
-        where = {"state": state, "step": position.step, "model_step": model_step}
-        self.writer = Writer(workdir, run, checkpoints, self._check_claim, **where)
+        self.writer = Writer(
+            workdir, run, checkpoints, self._check_claim, state, position.step, model_step
+        )
         self._stack.callback(self.writer.close)
         if model_step < position.step:  # It was deleted, or the run was killed just before it.
             self.writer.write_model(state, position)

@@ -96,7 +96,7 @@ class TrainableDetector:
             raise InputError("Set data.path in the config to get batches.")
         data, train, augment = self.settings.data, self.settings.train, self.settings.augment
         colourful = set(map(class_key, augment.keep_colour.split(",")))
-        changes = dataclasses.asdict(augment) | {
+        changes: dict[str, Any] = dataclasses.asdict(augment) | {
             "keep_colour": [i for i, c in enumerate(self.run.classes) if class_key(c) in colourful]
         }
         return device_batches(

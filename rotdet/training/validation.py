@@ -22,7 +22,7 @@ _PICTURES = 12
 class ValidationResult(NamedTuple):
     scores: dict[str, float]
     min_score: float | None  # The cut-off with the best Hmean.
-    found: list[Detections]
+    found: Sequence[Detections]
 
 
 class Validation:

@@ -97,7 +97,7 @@ class Checkpoints:
         record = migration.upgraded_position(record, checksum)
         if record.pop("checksum") != checksum:
             raise ValueError("its checksum differs")
-        return state, Position(**record | {"step": step})
+        return state, dataclasses.replace(Position(**record), step=step)
 
     def restore(self, like: State) -> tuple[State, Position]:
         """The latest checkpoint that is sound. Later ones are set aside, not deleted."""

@@ -97,4 +97,5 @@ class Run:
         fields = {field.name: record[field.name] for field in dataclasses.fields(cls)}
         fields["classes"] = [str(name) for name in record["classes"]]
         fields["sizing"], fields["levels"] = Sizing(**record["sizing"]), Levels(**record["levels"])
-        return cls(**fields | {"settings": Settings.of(values)})
+        fields["settings"] = Settings.of(values)
+        return cls(**fields)

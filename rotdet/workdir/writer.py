@@ -55,7 +55,6 @@ class Writer:
         run: Run,
         checkpoints: Checkpoints,
         check_claim: Callable[[], None],
-        *,
         state: Any,
         step: int,
         model_step: int,
