@@ -52,18 +52,15 @@ def jittered(boxes: np.ndarray) -> np.ndarray:
     """Predictions of these boxes, wrong by about a tenth of their short sides."""
     noise = np.random.default_rng(0).normal(0, 0.1, boxes.shape)
     noise[:, :4] *= boxes[:, 2:4].min(axis=1, keepdims=True)
-    return np.float32(boxes + noise)
+    return (boxes + noise).astype("f4")
 
 
 def assignment_inputs(anchors: Anchors, levels: range, boxes: Any, labels: Any) -> tuple[Any, ...]:
     grid = anchors.boxes(levels, [(SIDE >> level,) * 2 for level in levels])
     logits, strides = np.zeros((len(grid), CLASSES), "f4"), np.full(len(grid), 8, "f4")
-    present = np.arange(ROOM) < len(boxes)
     objects = {"boxes": np.resize(boxes, (ROOM, 5)), "labels": np.resize(labels, ROOM)}
-    return Predicted(grid, grid, logits, strides), objects | {
-        "present": present,
-        "ignore": np.zeros(ROOM, bool),
-    }
+    objects |= {"present": np.arange(ROOM) < len(boxes), "ignore": np.zeros(ROOM, bool)}
+    return Predicted._make([grid, grid, logits, strides]), objects
 
 
 def nms_inputs(quads: bool, boxes: np.ndarray, labels: np.ndarray) -> tuple[Any, ...]:
@@ -95,7 +92,7 @@ def jobs() -> Iterator[Job]:
 def scattered_tile() -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     boxes = rng.uniform([0, 0, 10, 10, -1.57], [SIDE, SIDE, 80, 80, 1.57], (OBJECTS, 5))
-    return np.float32(boxes), rng.integers(CLASSES, size=OBJECTS, dtype="i4")
+    return boxes.astype("f4"), rng.integers(CLASSES, size=OBJECTS, dtype="i4")
 
 
 def crowded_tiles(folder: Path, scale: float) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -104,7 +101,9 @@ def crowded_tiles(folder: Path, scale: float) -> list[tuple[np.ndarray, np.ndarr
     for path in sorted(folder.glob("*.txt")):
         rows = [row for row in map(str.split, path.read_text().splitlines()) if len(row) > 8]
         if len(rows) >= OBJECTS:
-            boxes = geometry.from_points(np.float32([row[:8] for row in rows]).reshape(-1, 4, 2))
+            boxes = geometry.from_points(
+                np.array([row[:8] for row in rows], "f4").reshape(-1, 4, 2)
+            )
             boxes[:, :4] *= scale
             labels = np.unique([row[8] for row in rows], return_inverse=True)[1].astype("i4")
             places, tile, counts = np.unique(
@@ -144,7 +143,8 @@ def compile_only_h100(folder: Path) -> jax.sharding.Sharding:
     library = folder / "jax_plugins/xla_cuda12/xla_cuda_plugin.so"
     api = xla_client.load_pjrt_plugin_dynamically("cuda", str(library))
     xla_client.initialize_pjrt_plugin("cuda")
-    topology = xla_client.make_c_api_device_topology(api, "", target_config=H100, topology="1x1x1")
+    describe_card: Any = xla_client.make_c_api_device_topology
+    topology = describe_card(api, "", target_config=H100, topology="1x1x1")
     return jax.sharding.SingleDeviceSharding(topology._make_compile_only_devices()[0])
 
 

@@ -1,6 +1,7 @@
 """Dynamic assignment: each object takes the cells that already predict it best.
 
-The rule is RTMDet's (arXiv:2212.07784), on exact IoU.
+The cost and the number of cells are RTMDet's (arXiv:2212.07784), on exact IoU. An object's
+candidates are the cells inside it, where RTMDet's are those inside any object.
 """
 
 import functools
@@ -16,7 +17,7 @@ from rotdet.geometry.dispatch import by_platform
 
 _MOST_CELLS = 13  # For one object.
 _CPU_BLOCK = 8  # Objects.
-_ACCELERATOR_PAIRS = 3 << 20  # Of an object and a cell, in one block.
+_ACCELERATOR_PAIRS = 3 << 20  # Of an object and a cell, in one block of at least 32 objects.
 
 
 def _used_rows(present: Bool[Array, " objects"]) -> Int[Array, ""]:

@@ -41,7 +41,8 @@ def cores(
     else:
         # A rectangle thins out towards its bounds, so it may count as filling them.
         centre, half, filled = shapes.T[:2], reach(frames(shapes)), 1
-    half = half * (1 - 2 * filled * threshold / (1 + threshold))
+    share = xp.maximum(threshold, 0) / (1 + abs(threshold))
+    half = half * xp.maximum(1 - 2 * filled * share, 0)
     return xp.concatenate([centre - half, centre + half])
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ def accepts_numpy(loss: Callable[P, Array]) -> Callable[P, Array]:
     """Given no JAX array, the loss returns a NumPy array, and float64 stays float64."""
 
     @functools.wraps(loss)
-    def wrapped(*arguments: P.args, **options: P.kwargs) -> Array:
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> Any:
         if namespace(*jax.tree.leaves((arguments, options))) is not np:
             return loss(*arguments, **options)
         if (device := float64_device()) is None:

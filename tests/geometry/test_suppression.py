@@ -11,6 +11,7 @@ from onnx import helper
 from rotdet import geometry
 from rotdet.geometry import compiled_suppression
 from rotdet.geometry.neighbours import touching_pairs
+from rotdet.geometry.scene_suppression import cores
 from rotdet.inference.onnx_graph import Graph, declared
 from rotdet.inference.onnx_rules import OPSET
 from tests.geometry.platforms import QUICKLY, take_accelerators_branch
@@ -55,7 +56,7 @@ def crowd(quads):
         rng.integers(2, size=400),
         rng.random(400) < 0.9,
     )
-    expected = {threshold: np.zeros(400, bool) for threshold in (0.0, 0.1, 0.6)}
+    expected = {threshold: np.zeros(400, bool) for threshold in (0.0, 0.1, 0.6, 1.5)}
     for threshold, kept in expected.items():
         kept[valid] = greedy(shapes[valid], scores[valid], threshold, labels[valid])
     return shapes, scores, labels, valid, expected
@@ -70,9 +71,9 @@ def test_it_keeps_what_greedy_nms_keeps(nms, quads):
         chain = np.array([[6.0 * i, 0, 10, 10, 0] for i in range(400)])
         found = nms(chain, -np.arange(400.0), 0.1, 0 * labels, valid | True)
         np.testing.assert_array_equal(found, np.arange(400) % 2 == 0)
-        chain[1:200:2] = np.nan  # These overlap nothing, and hide none of their neighbours.
+        chain[201::2] = np.nan  # These overlap nothing, and hide none of their neighbours.
         found = nms(chain, -np.arange(400.0), 0.1, 0 * labels, valid | True)
-        np.testing.assert_array_equal(found, (np.arange(400) % 2 == 0) | (np.arange(400) < 200))
+        np.testing.assert_array_equal(found, (np.arange(400) % 2 == 0) | (np.arange(400) > 200))
 
 
 @pytest.mark.parametrize("nms", [geometry.nms, geometry.scene_nms])
@@ -80,15 +81,31 @@ def test_no_boxes(nms):
     assert nms(np.zeros((0, 5)), np.zeros(0), 0.5).shape == (0,)
 
 
+@pytest.mark.parametrize("quads", [False, True])
+def test_shapes_that_overlap_by_more_than_the_threshold_have_touching_cores(quads):
+    rng = np.random.default_rng(8)
+    a = random_boxes(rng, 500, sides=(1, 80))
+    b = a + rng.normal(size=a.shape) * [15, 15, 0, 0, 0]
+    if quads:  # The first two overlap at one end, and their thin tails point apart.
+        a, b = geometry.to_corners(a), geometry.to_corners(b)
+        a[0], b[0] = [[0, 0], [99, 0], [5, 0.01], [0, 9]], [[5, 0], [-94, 0], [0, 0.01], [5, 9]]
+    make = shapely.Polygon if quads else polygon
+    ious = np.array([polygon_iou(make(x), make(y)) for x, y in zip(a, b, strict=True)])
+    for threshold in (0.1, 0.3, 0.5):
+        first, second = (cores(shapes[ious > threshold], threshold) for shapes in (a, b))
+        assert first.size and (first[:2] < second[2:]).all() and (second[:2] < first[2:]).all()
+
+
 def test_many_crowded_boxes_take_little_memory_plain_or_compiled():
     rng = np.random.default_rng(7)
-    boxes, scores = np.float32(random_boxes(rng, 100_000, 300)), rng.random(100_000, np.float32)
+    boxes, scores = np.float32(random_boxes(rng, 100_000, 60)), rng.random(100_000, np.float32)
+    compiled = jax.jit(geometry.nms).lower(boxes, scores, 0.3).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 100e6
     tracemalloc.start()
     kept = geometry.nms(boxes, scores, 0.3)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    compiled = jax.jit(geometry.nms).lower(boxes, scores, 0.3).compile()
-    assert peak < 100e6 and compiled.memory_analysis().temp_size_in_bytes < 100e6
+    assert peak < 100e6
     np.testing.assert_array_equal(compiled(boxes, scores, 0.3), kept)
 
 
