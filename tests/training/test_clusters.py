@@ -148,3 +148,13 @@ def test_an_unused_accelerator_is_reported(
     accelerators.report_unused_accelerator()
     message = capsys.readouterr().err
     assert said in message and bool(message) == bool(said)
+
+
+def test_a_job_that_jax_cannot_place_is_told_to_give_the_flags(monkeypatch):
+    def initialize(**_):
+        raise ValueError("coordinator_address should be defined.")  # JAX's, under Open MPI 5.
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    os.environ["OMPI_COMM_WORLD_SIZE"] = "2"
+    with pytest.raises(InputError, match=r"cannot find the others\. Give all of --coordinator"):
+        clusters.connect(None, None, None, 60)

@@ -1,29 +1,35 @@
 """Pods, as CPU processes on loopback."""
 
+import os
 import signal
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+import rotdet
 from rotdet.data.synthetic import write_scenes
 from rotdet.workdir import open_model
-from tests.support import finish, launch, metrics, wait_for_step
+from tests.support import ROOT, SMALLEST, finish, launch, metrics, wait_for_step
 
 
-def pod(data, workdir, *settings, second=()):
+def free_address():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        flags = [
-            f"--coordinator=127.0.0.1:{probe.getsockname()[1]}",
-            "--hosts=2",
-            "--host-timeout=10",
-        ]
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def pod(data, workdir, *settings):
+    flags = [f"--coordinator={free_address()}", "--hosts=2", "--host-timeout=10"]
     return [
-        launch(
-            data, workdir, *own, flags=[*flags, f"--host-index={index}"], JAX_NUM_CPU_DEVICES="2"
-        )
-        for index, own in enumerate([settings, (*settings, *second)])
+        launch(data, workdir, *settings, flags=[*flags, index], JAX_NUM_CPU_DEVICES="2")
+        for index in ("--host-index=0", "--host-index=1")
     ]
+
+
+def alone(data, workdir, *settings):
+    rotdet.train(rotdet.load_config("demo", [f"data.path={data}", *SMALLEST, *settings]), workdir)
 
 
 def test_two_hosts_with_two_devices_train_and_score_as_one_host_does(trained, tmp_path):
@@ -34,7 +40,7 @@ def test_two_hosts_with_two_devices_train_and_score_as_one_host_does(trained, tm
     settings += ["train.steps=6", "train.log_every=1", "train.batch_size=8"]
     leader, other = map(finish, pod(scenes, tmp_path / "two", *settings))
     assert "4 cpu on 2 hosts" in leader and "validation" in leader and "validation" not in other
-    finish(launch(scenes, tmp_path / "one", *settings))
+    alone(scenes, tmp_path / "one", *settings)
     (*one, one_scored), (*two, two_scored) = metrics(tmp_path / "one"), metrics(tmp_path / "two")
     for key in ("class_loss", "box_loss", "gradient_norm"):
         np.testing.assert_allclose([row[key] for row in two], [row[key] for row in one], rtol=2e-3)
@@ -42,7 +48,7 @@ def test_two_hosts_with_two_devices_train_and_score_as_one_host_does(trained, tm
     assert two_scored["validation"] == pytest.approx(one_scored["validation"], abs=1e-3)
 
 
-def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_path):
+def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_path, capsys):
     workdir, settings = tmp_path / "run", ["train.steps=100", "train.checkpoint_every=10"]
     hosts = pod(scenes, workdir, *settings)
     wait_for_step(hosts[0], workdir, 5)
@@ -60,10 +66,45 @@ def test_hosts_stop_together_survive_a_death_and_hand_over_to_one(scenes, tmp_pa
     assert hosts[0].returncode and ("lost contact" in said or "another task died" in said)
     assert f"Resuming from step {saved}." in said
 
-    assert "Resuming from step" in finish(launch(scenes, workdir, *settings))
+    alone(scenes, workdir, *settings)
+    assert "Resuming from step" in capsys.readouterr().err
     assert open_model(workdir)[1].step == 100
 
 
-def test_hosts_that_were_given_different_settings_say_so(scenes, tmp_path):
-    for host in pod(scenes, tmp_path / "run", second=["seed=1"]):
-        assert "Host 1 has other settings than host 0" in finish(host, 2)
+# XLA does not show the real flag, so one that it does show takes its place.
+USERS_SCRIPT = """
+import sys, jax, rotdet, rotdet.compilation
+from jax._src import compiler
+
+address, index, data, workdir = sys.argv[1:]
+assert rotdet.compilation._TUNE_ALONE == "--xla_gpu_shard_autotuning=false"
+rotdet.compilation._TUNE_ALONE = "--xla_cpu_enable_fast_math=true"
+jax.distributed.initialize(
+    address, 2, int(index), None, "deactivate", coordinator_bind_address=address
+)
+try:
+    rotdet.train(rotdet.load_config("demo", [f"data.path={data}", f"seed={index}"]), workdir)
+except rotdet.InputError as error:
+    print(error, file=sys.stderr)
+options = compiler.get_compile_options(1, 1).executable_build_options
+assert options.debug_options.xla_cpu_enable_fast_math
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.jit(jax.numpy.cosh)(1.0)
+"""
+
+
+def test_hosts_that_the_user_joined_compare_settings_get_the_flag_and_cache(scenes, tmp_path):
+    address = free_address()
+    hosts = {
+        index: subprocess.Popen(
+            [sys.executable, "-c", USERS_SCRIPT, address, index, scenes, tmp_path / "run"],
+            cwd=ROOT,
+            env=os.environ | {"ROTDET_CACHE": str(tmp_path / index)},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for index in "01"
+    }
+    for index, host in hosts.items():
+        assert "Host 1 has other settings than host 0" in finish(host)
+        assert list(tmp_path.glob(f"{index}/compiled/**/jit_cosh*-cache"))

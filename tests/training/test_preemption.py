@@ -37,7 +37,7 @@ def test_a_run_that_is_killed_and_stopped_ends_bit_identical(scenes, tmp_path):
     folder, rng = tmp_path / "killed", np.random.default_rng(0)
     settings.append("train.checkpoint_every=2")  # Most of the time then goes into saves.
     for number, sent in enumerate([signal.SIGKILL] * KILLS + [signal.SIGINT], 1):
-        process = launch(scenes, folder, *settings)
+        process = launch(scenes, folder, *settings, f"data.workers={number % 2}")
         wait_for_step(process, folder, max([8 * number, *(r["step"] + 1 for r in metrics(folder))]))
         time.sleep(rng.uniform(0, 0.2))
         process.send_signal(sent)
