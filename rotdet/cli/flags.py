@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 DATA_HELP = "a folder, zip, YAML or JSON file of labels; its format is recognised"
-MODEL_HELP = "a training run's workdir, or the best.safetensors in it"
+MODEL_HELP = "a run's workdir, a .safetensors or .onnx model file, or hf:OWNER/NAME"
 
 
 def fraction(text: str) -> float:

@@ -9,9 +9,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from rotdet import hub
 from rotdet.errors import InputError
 
-_FILE = "model.safetensors"
 _LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -20,37 +20,21 @@ _LEAVES = {
     "var": "running_var",
 }
 _ALTERNATIVES = (
-    f"Give a folder that holds timm's {_FILE} with --set model.weights=FOLDER, "
+    f"Give a folder that holds timm's {hub.FILE} with --set model.weights=FOLDER, "
     "or start from scratch with --set model.weights=none."
 )
 
 
 def find_weights(hub_name: str, source: str) -> Path:
     """The file for "imagenet", for "hf:OWNER/NAME", or for a local file or folder."""
-    if source == "imagenet" or source.startswith("hf:"):
-        return _download(hub_name if source == "imagenet" else source[3:])
+    if source == "imagenet" or source.startswith(hub.PREFIX):
+        name = hub_name if source == "imagenet" else source.removeprefix(hub.PREFIX)
+        return hub.download(name, _ALTERNATIVES)
     path = Path(source).expanduser()
-    path = path / _FILE if path.is_dir() else path
+    path = path / hub.FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path}: no such weights file. {_ALTERNATIVES}")
     return path
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub as hub
-
-    cached = hub.try_to_load_from_cache(name, _FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        # One quick request first: the download itself retries for half a minute when offline.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, _FILE), timeout=10)
-        return Path(hub.hf_hub_download(name, _FILE))
-    except Exception as error:  # The hub raises its HTTP client's errors as well as its own.
-        reason = type(error).__name__
-        raise InputError(
-            f"Could not download {name} from the Hugging Face hub ({reason}). {_ALTERNATIVES}"
-        ) from error
 
 
 def _timm_name(ours: str, deep: bool) -> str:

@@ -23,7 +23,6 @@ from rotdet.workdir.checkpoints import Position
 from rotdet.workdir.writer import Writer
 
 _EXIT_SECONDS = 3
-_FEW_STEPS = 100
 
 
 class _Votes(NamedTuple):
@@ -77,8 +76,6 @@ class Loop:
                 if stop:
                     console.say(f"Saved at step {clock.step}. The same command resumes the run.")
                     stopping.obey(stop)
-        if clock.minutes and clock.step < min(_FEW_STEPS, clock.steps or math.inf):
-            console.say(f"Note: there was time for only {clock.step} steps. Allow more minutes.")
 
     def _steps(
         self, state: State, batches: Iterator[Any]

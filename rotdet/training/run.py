@@ -29,6 +29,7 @@ from rotdet.training.step import make_step
 from rotdet.training.trainable import TrainableDetector
 from rotdet.training.validation import Validation
 from rotdet.workdir import Run, Workdir
+from rotdet.workdir.card import doubt
 from rotdet.workdir.checkpoints import Checkpoints, Position
 from rotdet.workdir.writer import Writer
 
@@ -164,5 +165,10 @@ def train(
             loop.run(
                 state, stack.enter_context(contextlib.closing(detector.sharded_batches(clock)))
             )
+            if leader.writer and (reason := doubt(run, leader.writer.log.rows)):
+                console.say(
+                    f"Note: the model has probably not converged: {reason}. "
+                    f"To train it further, use --init {files.path} with a new --workdir."
+                )
         console.say(f"The model is in {files.path}, with loss.png and predictions.png.")
         return hosts.from_leader(leader.last_scores)

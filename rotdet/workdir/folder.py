@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 
-from rotdet import buckets, locking
+from rotdet import buckets, hub, locking
 from rotdet.errors import InputError
 from rotdet.files import drafts_of, replacing
 from rotdet.settings.schema import nested
@@ -32,6 +32,13 @@ def write_whole(path: epath.Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
+def model_bytes(run: Run, weights: Weights) -> bytes:
+    """A safetensors file that describes itself, and so predicts alone."""
+    metadata = {"step": str(weights.step), "min_score": json.dumps(weights.min_score)}
+    arrays = {name: np.ascontiguousarray(value) for name, value in weights.variables.items()}
+    return safetensors.numpy.save(arrays, metadata | {"rotdet": run.for_sharing().as_json()})
+
+
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = epath.Path(path).expanduser()
@@ -39,6 +46,7 @@ class Workdir:
         self.config_file = self.path / "config.json"
         self.weights_file = self.path / "model.safetensors"
         self.best_weights_file = self.path / "best.safetensors"
+        self.card_file = self.path / "model_card.md"
         self.metrics_file = self.path / "metrics.jsonl"
         self.loss_plot = self.path / "loss.png"
         self.predictions_picture = self.path / "predictions.png"
@@ -87,10 +95,8 @@ class Workdir:
             raise InputError(f"{path}: is damaged. Restore it, or delete it.") from None
 
     def write_weights(self, run: Run, weights: Weights, best: bool = False) -> int:
-        """Writes a model that describes itself, and returns the bytes written."""
-        metadata = {"step": str(weights.step), "min_score": json.dumps(weights.min_score)}
-        arrays = {name: np.ascontiguousarray(value) for name, value in weights.variables.items()}
-        content = safetensors.numpy.save(arrays, metadata | {"rotdet": run.for_sharing().as_json()})
+        """Returns how many bytes that took."""
+        content = model_bytes(run, weights)
         paths = [self.weights_file, self.best_weights_file] if best else [self.weights_file]
         for path in paths:
             write_whole(path, content)
@@ -124,7 +130,10 @@ def _require_fit(run: Run, weights: Weights, path: epath.Path) -> None:
 
 
 def open_model(model: str | os.PathLike[str]) -> tuple[Run, Weights]:
-    """The latest model of a workdir, or the one in a file such as best.safetensors."""
+    """The latest model of a workdir, the one in a .safetensors file, or that of hf:OWNER/NAME."""
+    if isinstance(model, str) and model.startswith(hub.PREFIX):
+        advice = "Check the name, and for a private model log in with `hf auth login`."
+        model = hub.download(model.removeprefix(hub.PREFIX), advice, latest=True)
     path = epath.Path(model).expanduser()
     if path.is_dir() or not (path.suffix == ".safetensors" or path.is_file()):
         if not (workdir := Workdir(path)).weights_file.is_file():

@@ -63,7 +63,9 @@ class Run:
         private["model.weights"] = weights if weights.startswith("hf:") else PurePath(weights).name
         given = {key: value for key, value in self.given.items() if key not in private}
         settings = self.settings.changed(private)
-        return dataclasses.replace(self, settings=settings, given=given, held_out=[])
+        # With no list of its training images, it needs those names to tell them from the others.
+        held_out = [] if self.trained_images else self.held_out
+        return dataclasses.replace(self, settings=settings, given=given, held_out=held_out)
 
     def as_json(self) -> str:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}

@@ -12,6 +12,7 @@ from PIL import Image
 
 from rotdet.errors import InputError
 from rotdet.plots.curves import plot_training
+from rotdet.workdir.card import model_card
 from rotdet.workdir.checkpoints import Checkpoints, Position
 from rotdet.workdir.folder import Weights, Workdir, write_whole
 from rotdet.workdir.metrics import MetricsLog
@@ -96,6 +97,7 @@ class Writer:
             self.log.add_picture(step, picture)
             picture.save(drawn := io.BytesIO(), "png", compress_level=1)
             plot_training(self.log.rows).savefig(plot := io.BytesIO(), format="png")
+            write_whole(self.workdir.card_file, model_card(self._run, self.log.rows).encode())
             with contextlib.suppress(PermissionError):  # On Windows, while a viewer has one open.
                 write_whole(self.workdir.predictions_picture, drawn.getvalue())
                 write_whole(self.workdir.loss_plot, plot.getvalue())

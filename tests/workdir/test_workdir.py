@@ -1,12 +1,16 @@
+import dataclasses
 import json
+import shlex
 import shutil
 
+import huggingface_hub
 import numpy as np
 import pytest
 
 import rotdet
 from rotdet import InputError
 from rotdet.workdir import Workdir, open_model
+from rotdet.workdir.card import doubt, model_card
 from tests.support import write_tree
 
 
@@ -99,3 +103,51 @@ def test_runs_are_compared_by_their_settings_and_over_their_seeds(run, tmp_path,
     rows = [row.split() for row in table.splitlines()[1:] if row]
     assert status == 0 and (tmp_path / "curves.png").stat().st_size
     assert rows[0] == ["loss.tau", "1", "2"] and rows[2][2:] == ["50.0", "+-", "14.1", "30.0"]
+
+
+def scored(*validations):
+    return [{"step": s, "validation": {"AP50": a, "AP50:95": b}} for s, a, b in validations]
+
+
+def test_the_command_on_the_model_card_is_the_runs_own(trained, run, cli, monkeypatch):
+    record = dataclasses.replace(open_model(run)[0], classes=["<b>a|b\n# c"])
+    assert r"\<b\>a\|b \# c" in model_card(record, scored((9, 1, 1)))
+    card = model_card(Workdir(run).read_run(), Workdir(run).read_metrics())
+    assert (
+        "boat, court, truck" in card and "200 training images" in card and str(trained) not in card
+    )
+    words = shlex.split(card[card.index("rotdet train") :].replace("\\\n", ""))
+    monkeypatch.chdir(run.parent)
+    shutil.copytree(trained / "scenes", "scenes")
+    assert "This run has already finished" in cli(*words[1:])[2]
+
+
+@pytest.mark.parametrize(
+    ("validations", "expected"),
+    [
+        ([(600, 0.8, 0.45), (900, 0.9, 0.52)], ""),
+        ([(600, 0.6, 0.3), (900, 0.9, 0.52)], "still rising fast, from 30.0 to 52.0"),
+        ([(900, 0.4, 0.2)], "AP50 is only 40.0"),
+        ([(200, 1, 0.9)], "only 200 steps"),
+    ],
+)
+def test_a_model_that_has_not_converged_is_told_by_its_metrics(trained, validations, expected):
+    reason = doubt(Workdir(trained).read_run(), scored(*validations))
+    assert expected in reason and bool(reason) == bool(expected)
+
+
+def test_a_model_on_the_hub_is_the_latest_or_else_the_cached_one(trained, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    published = {("owner/ships", "model.safetensors"): trained / "model.safetensors"}
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: "outdated")
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *key: published[key])
+    assert open_model("hf:owner/ships")[1].step == 500
+    cached = {key: str(path) for key, path in published.items()}
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *key: cached.get(key))
+    assert open_model("hf:owner/ships")[1].step == 500
+    with pytest.raises(InputError, match="of owner/other from the Hugging Face hub"):
+        open_model("hf:owner/other")
