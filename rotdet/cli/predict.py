@@ -7,6 +7,7 @@ from pathlib import Path
 from rotdet.cli.flags import MODEL_HELP, fraction
 from rotdet.cli.tables import print_table
 from rotdet.cli.view_flags import add_views, view_options
+from rotdet.console import printable
 from rotdet.errors import InputError
 from rotdet.labels.formats import WRITERS
 
@@ -14,13 +15,13 @@ _UNSURE_PRINTED = 10
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    command.add_argument("images", type=Path, nargs="+", metavar="IMAGE_VIDEO_OR_FOLDER")
     command.add_argument("--model", required=True, metavar="DIR", help=MODEL_HELP)
     command.add_argument("--out", type=Path, required=True, metavar="DIR")
     command.add_argument("--format", default="json", choices=WRITERS)
     about = "by default the cut-off chosen on validation data, or 0.001 for dota"
     command.add_argument("--min-score", type=fraction, metavar="S", help=about)
-    command.add_argument("--draw", action="store_true", help="also write pictures")
+    command.add_argument("--draw", action="store_true", help="also write pictures and videos")
     about = "order the images by how unsure the model is, to choose which to label next"
     command.add_argument("--unsure-first", action="store_true", help=about)
     about = (
@@ -32,11 +33,15 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    import cv2
+
     from rotdet.inference.detector import Detector
     from rotdet.inference.prediction import UNSURE_TABLE, predict_files
 
+    # OpenCV's own warning about a video that it cannot open would mislead.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
     detector = Detector.load(arguments.model)
-    images, doubts, min_score, cut_off, skipped = predict_files(
+    images, doubts, min_score, cut_off, videos, skipped = predict_files(
         detector,
         arguments.images,
         arguments.out,
@@ -50,15 +55,25 @@ def run(arguments: Namespace) -> None:
     counts = Counter(
         name for _, found, *_ in images for name in found[found.scores >= cut_off].names
     )
-    print_table([("class", "found"), *((name, counts[name]) for name in detector.classes)])
+    in_frames = sum((video.counts for video in videos), Counter[str]())
+    totals = counts + in_frames
+    print_table([("class", "found"), *((name, totals[name]) for name in detector.classes)])
     if doubts:
         rows = [(image.name, f"{doubts[image.name]:.1f}") for image in images[:_UNSURE_PRINTED]]
         print_table([("most unsure", "doubt"), *rows])
         print(f"All the images are ranked in {arguments.out / UNSURE_TABLE}.")
     lower = f", with those down to {min_score:.3g} for AP" if min_score < cut_off else ""
-    print(
-        f"Found {counts.total()} objects scoring at least {cut_off:.3g} in {len(images)} images. "
-        f"The results are in {arguments.out}{lower}."
-    )
+    if images:
+        print(
+            f"Found {counts.total()} objects scoring at least {cut_off:.3g} in {len(images)} "
+            f"images. The results are in {arguments.out}{lower}."
+        )
+    for video in videos:
+        print(
+            f"Made {video.counts.total()} detections scoring at least {cut_off:.3g} in "
+            f"{video.frames} frames. The results are in {printable(video.file)}."
+        )
     if skipped:
-        raise InputError(f"Images that could not be read and were skipped: {skipped}.")
+        raise InputError(
+            f"Files that could not be read, and were wholly or partly skipped: {skipped}."
+        )

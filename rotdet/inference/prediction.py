@@ -4,9 +4,9 @@ import contextlib
 import glob
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from rotdet.data.records import Detections, unique_names
 from rotdet.errors import InputError
 from rotdet.files import csv_text, escape_name
 from rotdet.images.rasters import IMAGE_SUFFIXES, upright_size
+from rotdet.images.video import Video, is_video
 from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
+from rotdet.inference.video import VIDEO_FORMATS, VideoOutcome, predict_video, video_file_names
 from rotdet.labels.discovery import walk
 from rotdet.labels.formats.class_names import RESULT_PREFIX, line_names
 from rotdet.labels.results import UNFINISHED
@@ -28,13 +30,16 @@ UNSURE_TABLE = "unsure.csv"
 _SECONDS_BETWEEN_SAVES = 10
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the time.
 
+T = TypeVar("T")
+
 
 class Outcome(NamedTuple):
     images: list[Predicted]  # As they were written.
     doubts: dict[str, float]  # By image name, if they were asked for.
     min_score: float  # Of the files.
     cut_off: float  # Of pictures and counts. The files may hold less confident detections too.
-    skipped: int
+    videos: list[VideoOutcome]
+    skipped: int  # Files that could not be read, wholly or in part.
 
 
 def doubt(scores: np.ndarray, cut_off: float) -> float:
@@ -54,34 +59,55 @@ def _expanded(source: Path) -> list[Path]:
     return matches
 
 
-def _find_images(sources: Sequence[Path]) -> list[Path]:
+def _find_files(sources: Sequence[Path], unfit: str | None) -> tuple[list[Path], list[Path]]:
+    """Images and videos. `unfit` says why the options do not suit a video, if they do not."""
     images: dict[Path, Path] = {}
+    videos: dict[Path, Path] = {}
     for source in itertools.chain.from_iterable(map(_expanded, sources)):
-        found = [source]
+        files = walk(source) if source.is_dir() else [source]
+        clips = list(filter(is_video, files))
+        found = [] if clips else files
         if source.is_dir():
-            found = [path for path in walk(source) if path.suffix.lower() in IMAGE_SUFFIXES]
+            found = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
             # Some formats put copies of the images beside their labels.
             copies = written_by(found, "predict")
             found = [path for path in without_drawings(found) if path not in copies] or found
-        if not found:
-            raise InputError(f"{source}: holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+        if not found and not clips:
+            raise InputError(f"{source}: holds no images ({', '.join(IMAGE_SUFFIXES)}) or videos.")
+        drawn = written_by(clips, "predict")
+        clips = [path for path in clips if path not in drawn]
+        if clips and unfit:
+            if not found:
+                raise InputError(f"{clips[0]}: {unfit}")
+            console.say(f"Videos left out: {len(clips)}, such as {clips[0]}: {unfit}")
+            clips = []
         images |= {path.absolute(): path for path in found}
-    if originals := without_drawings(images.values()):
-        return originals
-    raise InputError(f"{sources[0]}: rotdet drew this. Give the original images.")
+        videos |= {path.absolute(): path for path in clips}
+    originals = without_drawings(images.values())
+    if not originals and not videos:
+        raise InputError(f"{sources[0]}: rotdet drew this. Give the originals.")
+    return originals, list(videos.values())
 
 
-def _measure(paths: Sequence[Path], classes: Sequence[str]) -> list[Predicted]:
-    """The images whose size can be read, as yet without detections."""
-    images, nothing = [], Detections.none(classes)
+def _unfit_for_video(kind: str, unsure_first: bool, crs: str | None) -> str | None:
+    if kind not in VIDEO_FORMATS:
+        return f"{kind} has no place for frames. Give --format {' or '.join(VIDEO_FORMATS)}."
+    if unsure_first:
+        return "--unsure-first ranks images, not frames. Leave it out."
+    return "a video has no place on a map. Leave out --crs." if crs else None
+
+
+def _opened(paths: Sequence[Path], opener: Callable[[Path], T], alone: bool) -> dict[str, T]:
+    """What `opener` gives for each file that it can read, by a name for that file."""
+    opened = {}
     for name, path in zip(unique_names(paths), paths, strict=True):
         try:
-            images.append(Predicted(name, nothing, path, upright_size(path)))
+            opened[name] = opener(path)
         except InputError as error:
-            if len(paths) == 1:
+            if alone:
                 raise
             console.say(f"Skipped {error}")
-    return images
+    return opened
 
 
 class _ResultFiles:
@@ -132,34 +158,19 @@ def _picture_name(image: Predicted) -> str:
     return f"{escape_name(image.name)}.jpg"
 
 
-def predict_files(
+def _predict_images(
     detector: Detector,
-    sources: Sequence[Path],
-    folder: Path,
+    images: Sequence[Predicted],
+    results: _ResultFiles,
+    out: Outputs,
     *,
-    kind: str = "json",
-    min_score: float | None = None,
-    draw: bool = False,
-    unsure_first: bool = False,
-    crs: str | None = None,
+    min_score: float,
+    drawn_from: float | None,
+    unsure_first: bool,
     **options: Any,
-) -> Outcome:
-    """An unreadable image is named and skipped. `options` go to `Detector.attempts`.
-
-    Whatever stops the work, the images that were finished are written.
-    """
-    cut_off = detector.min_score if min_score is None else min_score
-    # DOTA's files are for AP, which needs the doubtful detections too.
-    min_score = SCORING_MIN_SCORE if min_score is None and kind == "dota" else cut_off
-    paths, classes = _find_images(sources), detector.classes
-    images = _measure(paths, classes)
-    names = file_names(images, classes, kind, folder, crs=crs)
-    out = Outputs(folder, "predict", [*names, UNSURE_TABLE] if unsure_first else names)
-    if draw:
-        out.check(map(_picture_name, images))
-    _clear_earlier_results(out, kind, names, classes)
-
-    results, predictions = _ResultFiles(out, classes, kind, {"crs": crs}), []
+) -> None:
+    """Fills `results`. Pictures show the scores from `drawn_from` up, unless that is None."""
+    predictions = []
     lowest = min(min_score, detector.min_score / 2) if unsure_first else min_score
     try:
         with console.counting("Detecting", len(images)) as update:
@@ -174,21 +185,67 @@ def predict_files(
                     if unsure_first:
                         results.doubts[image.name] = doubt(found.scores, detector.min_score)
                     results.images.append(image._replace(found=found[found.scores >= min_score]))
-                    if draw:
-                        shown = found[found.scores >= cut_off]
+                    if drawn_from is not None:
+                        shown = found[found.scores >= drawn_from]
                         out.draw(_picture_name(image), draw_detections(path, shown, found.levels))
                     results.save_if_due()
     except BaseException:
         if results.images:
             results.save(finished=False)
             console.say(
-                f"Wrote {len(results.images)} of {len(images)} images' results to {folder}."
+                f"Wrote {len(results.images)} of {len(images)} images' results to {out.folder}."
             )
         raise
-    if not results.images:
-        raise InputError("No image could be read, so no results were written.")
-    results.save(finished=True)
+    if results.images:
+        results.save(finished=True)
     for line in describe_choices(predictions):
         console.say(line)
-    skipped = len(paths) - len(results.images)
-    return Outcome(results.images, results.doubts, min_score, cut_off, skipped)
+
+
+def predict_files(
+    detector: Detector,
+    sources: Sequence[Path],
+    folder: Path,
+    *,
+    kind: str = "json",
+    min_score: float | None = None,
+    draw: bool = False,
+    unsure_first: bool = False,
+    crs: str | None = None,
+    **options: Any,
+) -> Outcome:
+    """An unreadable file is named and skipped. `options` go to `Detector.attempts`.
+
+    Whatever stops the work, the images and frames that were finished are written.
+    """
+    cut_off = detector.min_score if min_score is None else min_score
+    # DOTA's files are for AP, which needs the doubtful detections too.
+    min_score = SCORING_MIN_SCORE if min_score is None and kind == "dota" else cut_off
+    paths, video_paths = _find_files(sources, _unfit_for_video(kind, unsure_first, crs))
+    total, classes = len(paths) + len(video_paths), detector.classes
+    sizes = _opened(paths, lambda path: (path, upright_size(path)), alone=total == 1)
+    images = [Predicted(name, Detections.none(classes), *rest) for name, rest in sizes.items()]
+    videos = _opened(video_paths, Video, alone=total == 1)
+
+    names = file_names(images, classes, kind, folder, crs=crs) if images else []
+    out = Outputs(folder, "predict", [*names, UNSURE_TABLE] if unsure_first else names)
+    out.check(file for name in videos for file in video_file_names(name, kind, draw))
+    if draw:
+        out.check(map(_picture_name, images))
+
+    results = _ResultFiles(out, classes, kind, {"crs": crs})
+    options["min_score"] = min_score
+    if images:
+        _clear_earlier_results(out, kind, names, classes)
+        shown = cut_off if draw else None
+        _predict_images(
+            detector, images, results, out, drawn_from=shown, unsure_first=unsure_first, **options
+        )
+    outcomes = [
+        predict_video(detector, video, name, out, kind, draw, **options)
+        for name, video in videos.items()
+    ]
+    if not results.images and not outcomes:
+        raise InputError("No file could be read, so no results were written.")
+    skipped = total - len(results.images) - sum(outcome.whole for outcome in outcomes)
+    return Outcome(results.images, results.doubts, min_score, cut_off, outcomes, skipped)
