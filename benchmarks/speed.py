@@ -61,6 +61,13 @@ def suppression() -> Iterator[Contest]:
     rivals = "powerboxes", "opencv", "mmrotate"
     yield Contest("`nms` under jit, 2,000 boxes", "nms", given, compiled(nms, given), rivals)
     yield Contest("The same, called plainly", "nms", given, lambda: nms(*given), rivals[:1])
+    crowd = workloads.scattered(100_000, 1024), workloads.clusters(100_000)[1]
+    loose, title = (
+        functools.partial(geometry.nms, iou_threshold=0.5),
+        "100,000 crowded boxes at 0.5",
+    )
+    yield Contest(f"`nms` under jit, {title}", "nms", crowd, compiled(loose, crowd), ())
+    yield Contest("The same, called plainly", "nms", crowd, lambda: loose(*crowd), ())
     for count in (50_000, 300_000, 1_000_000):
         scene = workloads.clusters(count)
         ours = functools.partial(geometry.scene_nms, *scene, 0.1)

@@ -11,7 +11,7 @@ Array: TypeAlias = Any
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any argument is a JAX array, otherwise `numpy`."""
     for array in arrays:
-        if hasattr(array, "__array_namespace__") and array.__array_namespace__() is not np:
+        if not isinstance(array, np.ndarray | np.generic) and hasattr(array, "__array_namespace__"):
             return array.__array_namespace__()
     return np
 

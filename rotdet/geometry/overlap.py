@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from rotdet.arrays import Array, as_floats, columns, computed_once
+from rotdet.arrays import Array, as_floats, columns, computed_once, namespace
 from rotdet.geometry.dispatch import on_host
 
 # Below this a divisor counts as zero; its inverse square still fits float32, as gradients need.
@@ -35,8 +35,8 @@ def frames(boxes: Float[Array, "*batch 5"]) -> Frames:
 
 def reach(boxes: Frames) -> Float[Array, "2 *batch"]:
     """Half the width and height of the upright box around each box."""
-    xp, w, h, cos, sin = as_floats(*map(abs, boxes[2:]))
-    return xp.stack([w * cos + h * sin, w * sin + h * cos]) / 2
+    w, h, cos, sin = map(abs, boxes[2:])
+    return namespace(w).asarray([w * cos + h * sin, w * sin + h * cos]) / 2
 
 
 def _clip(xp: Any, x: Array, low: Array, high: Array) -> Array:
