@@ -72,8 +72,8 @@ def _on_cpu(boxes_a: np.ndarray, boxes_b: np.ndarray) -> np.ndarray:
     if tiled_cost > _TILES[0] ** 2:
         near = _near_pairs(both, count, tiled_cost / _LISTED_PAIR_COST)
         if near is not None:
-            result, (i, j) = np.zeros(shape, dtype), np.divmod(near, shape[1])
-            result.ravel()[near] = _iou_at(both, i, count + j)
+            result, (rows, columns) = np.zeros(shape, dtype), np.divmod(near, shape[1])
+            result.ravel()[near] = _iou_at(both, rows, count + columns)
             return result
     a, b = (padded(part, len(part) + side).T for part in (both.T[:count], both.T[count:]))
     result = np.empty(shape, dtype)
