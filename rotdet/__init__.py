@@ -5,18 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rotdet import analysis, geometry, losses
+    from rotdet.data.records import Detections
     from rotdet.errors import InputError
     from rotdet.inference.detector import Detector
+    from rotdet.labels.converting import convert
     from rotdet.labels.reading import read_dataset
+    from rotdet.reports.evaluating import evaluate
     from rotdet.settings.loading import load_config, new_config
     from rotdet.training.run import train
     from rotdet.training.trainable import build_detector
 
 __all__ = [
+    "Detections",
     "Detector",
     "InputError",
     "analysis",
     "build_detector",
+    "convert",
+    "evaluate",
     "geometry",
     "load_config",
     "losses",
@@ -26,9 +32,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Detections": "rotdet.data.records",
     "Detector": "rotdet.inference.detector",
     "InputError": "rotdet.errors",
     "build_detector": "rotdet.training.trainable",
+    "convert": "rotdet.labels.converting",
+    "evaluate": "rotdet.reports.evaluating",
     "load_config": "rotdet.settings.loading",
     "new_config": "rotdet.settings.loading",
     "read_dataset": "rotdet.labels.reading",

@@ -3,15 +3,19 @@
 import dataclasses
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from rotdet.console import printable
 from rotdet.data.objects import Objects
 from rotdet.errors import InputError, unknown
+from rotdet.tables import html_element, html_table, text_table
+
+_ROWS_SHOWN = 10
 
 
 class Problem(NamedTuple):
@@ -79,7 +83,20 @@ def class_key(name: str) -> str:
     return "-".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-@dataclasses.dataclass(frozen=True)
+def class_numbers(chosen: str | int | Sequence[str | int], classes: Sequence[str]) -> list[int]:
+    """The number of each chosen class, which is given by its name or its number."""
+    known: dict[str | int, int] = {class_key(name): number for number, name in enumerate(classes)}
+    known |= {key: number for number, name in enumerate(classes) for key in (name, number)}
+    numbers = []
+    for one in [chosen] if isinstance(chosen, str | int | np.integer) else chosen:
+        key = class_key(one) if isinstance(one, str) and one not in known else one
+        if key not in known:
+            raise unknown("class", str(one), classes)
+        numbers.append(known[key])
+    return numbers
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Dataset:
     paths: tuple[Path, ...]  # As they were given.
     format: str  # Several are joined by "+".
@@ -88,6 +105,13 @@ class Dataset:
     splits: dict[str, list[Sample]]  # Each sample is in exactly one.
     lists: dict[str, list[Sample]]  # Unions and subsets of the splits, such as "trainval".
     problems: list[Problem]
+
+    def __repr__(self) -> str:
+        images = ", ".join(f"{len(samples)} {name}" for name, samples in self.splits.items())
+        classes = ", ".join(self.classes)
+        return printable(
+            f"Dataset at {self.path} ({self.format}). Images: {images}. Classes: {classes}."
+        )
 
     @property
     def path(self) -> Path:
@@ -155,9 +179,12 @@ class Dataset:
         return dataclasses.replace(self, classes=tuple(classes), splits=splits, lists=lists)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Detections:
-    """What was found in one image, best first, in that image's pixels."""
+    """What was found in one image, best first, in that image's pixels.
+
+    Indexing with a mask, a slice, row numbers or a class name gives `Detections` again.
+    """
 
     corners: Float[np.ndarray, "found 4 2"]
     scores: Float[np.ndarray, " found"]
@@ -171,8 +198,26 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
-        return Detections(self.corners[rows], self.scores[rows], self.labels[rows], self.classes)
+    def __getitem__(self, rows: Any) -> Self:
+        if isinstance(rows, str):
+            return self.filter(rows)
+        if isinstance(rows, int | np.integer):
+            rows = [rows]
+        return dataclasses.replace(
+            self, corners=self.corners[rows], scores=self.scores[rows], labels=self.labels[rows]
+        )
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def filter(
+        self, classes: str | int | Sequence[str | int] | None = None, *, min_score: float = 0.0
+    ) -> Self:
+        """Those of `classes`, given by name or number, that score at least `min_score`."""
+        keep = self.scores >= min_score
+        if classes is not None:
+            keep &= np.isin(self.labels, class_numbers(classes, self.classes))
+        return self[keep]
 
     @property
     def boxes(self) -> Float[np.ndarray, "found 5"]:
@@ -184,6 +229,51 @@ class Detections:
     @property
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
+
+    def to_table(self) -> dict[str, Any]:
+        """Columns that `pandas.DataFrame` takes: class, score, the box, and then its corners."""
+        columns = {"class": self.names, "label": self.labels, "score": self.scores}
+        columns |= zip(("cx", "cy", "w", "h", "theta"), self.boxes.T, strict=True)
+        corners = [f"{axis}{number}" for number in "1234" for axis in "xy"]
+        return columns | dict(zip(corners, self.corners.reshape(-1, 8).T, strict=True))
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections` with oriented boxes. It needs `pip install supervision`."""
+        import supervision  # type: ignore[import-not-found]
+
+        corners = self.corners.astype(np.float32)
+        return supervision.Detections(
+            xyxy=np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
+            confidence=self.scores.astype(np.float32),
+            class_id=self.labels.astype(int),
+            data={"xyxyxyxy": corners, "class_name": np.array(self.names, str)},
+        )
+
+    def plot(self, image: Any) -> Any:
+        """A Matplotlib figure of them on their image, whose axes are in that image's pixels."""
+        from rotdet.plots.drawing import plot_detections
+
+        return plot_detections(image, self, getattr(self, "levels", None))
+
+    def _summary(self) -> tuple[str, list[Sequence[object]]]:
+        """A sentence, and a table of the first rows."""
+        counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
+        more = f" The first {_ROWS_SHOWN}:" if len(self) > _ROWS_SHOWN else ""
+        first = self[:_ROWS_SHOWN]
+        rows = [
+            (name, f"{score:.2f}", *(f"{pixels:.1f}" for pixels in box[:4]), f"{box[4]:.3f}")
+            for name, score, box in zip(first.names, first.scores, first.boxes, strict=True)
+        ]
+        heading = "class", "score", "cx", "cy", "w", "h", "theta"
+        return f"Detections: {counts or 'none'}.{more}", [heading, *rows]
+
+    def __repr__(self) -> str:
+        sentence, rows = self._summary()
+        return printable(sentence) + (f"\n{text_table(rows)}" if len(self) else "")
+
+    def _repr_html_(self) -> str:
+        sentence, rows = self._summary()
+        return html_element("div", sentence) + (html_table(rows) if len(self) else "")
 
     def on_map(self, image: Any, crs: str | None = None) -> Any:
         """Their centres, lengths and widths in metres, and bearings, as a `MapObjects`."""

@@ -26,7 +26,11 @@ class Curve(NamedTuple):
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
     def mean_precision_at(self, recalls: np.ndarray) -> float:
-        return float(np.append(self.envelope, 0)[np.searchsorted(self.recall, recalls)].mean())
+        # Recall rises, and precision peaks, only at hits.
+        ranks = np.flatnonzero(self.hits) + 1
+        found = np.arange(1, len(ranks) + 1)
+        best = np.maximum.accumulate(np.append(found / ranks, 0)[::-1])[::-1]
+        return float(best[np.searchsorted(found / max(self.targets, 1), recalls)].mean())
 
 
 def eleven_point_ap(curve: Curve) -> float:

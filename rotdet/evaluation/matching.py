@@ -19,17 +19,24 @@ class Matching(NamedTuple):
     outcome: np.ndarray  # For each detection: HIT, FALSE_ALARM or EXCUSED.
     matched: np.ndarray  # Which targets were found.
     counted: np.ndarray  # Which targets count, found or not.
+    matches: Pairs
+
+    def belonging(self, own_found: np.ndarray, own_targets: np.ndarray) -> np.ndarray:
+        """Which detections are in a group: a hit goes with its target, any other by itself."""
+        belongs = own_found.copy()
+        belongs[self.matches.found] = own_targets[self.matches.target]
+        return belongs
 
 
 def _matching(matches: Pairs, excused: np.ndarray, targets: Shapes) -> Matching:
     outcome = np.where(excused, np.int8(EXCUSED), np.int8(FALSE_ALARM))
     matched = np.zeros(len(targets), bool)
     outcome[matches.found], matched[matches.target] = HIT, True
-    return Matching(outcome, matched, matched | ~targets.ignore)
+    return Matching(outcome, matched, matched | ~targets.ignore, matches)
 
 
 def _rank(found: Shapes) -> np.ndarray:
-    return np.argsort(np.argsort(-found.scores, kind="stable"))
+    return np.argsort(found.ranked)
 
 
 def voc(found: Shapes, targets: Shapes, thresholds: Sequence[float]) -> Iterator[Matching]:

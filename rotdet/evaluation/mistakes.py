@@ -60,8 +60,8 @@ def _why_false(sample: Sample, row: int, found: Detections) -> str:
 def worst_mistakes(report: Report, count: int) -> Mistakes:
     """At IoU 0.5, by the report's own protocol and cut-off, and at most `count` of each kind."""
     samples, shown = report.samples, report.shown()
-    found, targets = flatten(shown), flatten(samples)
-    outcome, matched, counted = next(PROTOCOLS[report.protocol].match(found, targets, [0.5]))
+    found, targets = flatten(shown), report.targets
+    outcome, matched, counted, _ = next(PROTOCOLS[report.protocol].match(found, targets, [0.5]))
     wrong = np.flatnonzero(outcome == matching.FALSE_ALARM)
     wrong = wrong[np.argsort(-found.scores[wrong], kind="stable")]
 

@@ -1,6 +1,7 @@
 """Flattens a split's objects and detections, and finds the pairs that may match."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -24,9 +25,14 @@ class Shapes:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray) -> "Shapes":
-        return Shapes(*(column[rows] for column in vars(self).values()))
+        return Shapes(*(vars(self)[field.name][rows] for field in dataclasses.fields(self)))
 
-    @property
+    @functools.cached_property
+    def ranked(self) -> np.ndarray:
+        """The rows by falling score. Ties keep their order."""
+        return np.argsort(-self.scores, kind="stable")
+
+    @functools.cached_property
     def areas(self) -> np.ndarray:
         """Never quite zero, so that they can divide."""
         return np.maximum(np.abs(geometry.signed_area(geometry.order_corners(self.corners))), 1e-30)

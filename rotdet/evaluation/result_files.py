@@ -148,7 +148,12 @@ def score_result_files(
     found = by_image(everything, images, len(samples))
     if min_score is not None:
         found = [own[own.scores >= min_score] for own in found]
-    report = score(samples, found, classes, protocol)
-    if min_score is None and ranks:
-        min_score = best_cut_off(report.pooled)  # AP has no cut-off, but pictures need one.
-    return dataclasses.replace(report, split=split, cut_off=min_score or 0.0)
+    report = dataclasses.replace(score(samples, found, classes, protocol), split=split)
+    if min_score is not None:
+        return dataclasses.replace(report, cut_off=min_score, cut_off_reason="as set")
+    if ranks and (best := best_cut_off(report.pooled)):
+        # AP has no cut-off, but counts and pictures need one.
+        return dataclasses.replace(
+            report, cut_off=best, cut_off_reason="the best for these results"
+        )
+    return report

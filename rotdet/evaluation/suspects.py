@@ -8,7 +8,7 @@ import numpy as np
 from rotdet import geometry
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation.mistakes import NEAR
-from rotdet.evaluation.pairs import flatten, neighbouring
+from rotdet.evaluation.pairs import neighbouring
 from rotdet.evaluation.protocols import Report
 from rotdet.files import csv_text
 
@@ -64,8 +64,8 @@ def _largest(size: int, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
 def suspect_labels(report: Report) -> list[Suspect]:
     """The likeliest first. Each label and each unlabelled object is listed once."""
     # Less confident detections accuse no label, but they can speak for one.
-    found = flatten([own[own.scores >= report.cut_off / 2] for own in report.detections])
-    targets = flatten(report.samples)
+    found = report.found[report.found.scores >= report.cut_off / 2]
+    targets = report.targets
     pairs = neighbouring(found, targets, geometry.quad_intersection, any_class=True)
     i, j, shared = pairs.found, pairs.target, pairs.value
     found_area, target_area = found.areas[i], targets.areas[j]

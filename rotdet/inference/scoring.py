@@ -56,12 +56,14 @@ def score_model(
     samples, missing = require_images(samples, dataset.path)
     if missing:
         console.say(f"Note: {len(missing)} labels of {split} have no image and are not scored.")
+    cut_off, why = (
+        (detector.min_score, "the model's") if min_score is None else (min_score, "as set")
+    )
     if min_score is None and find_protocol(protocol).metric == "Hmean":
-        tuned = not detector.run.tuned_on(dataset).isdisjoint(samples)
-        min_score = UNTUNED_MIN_SCORE if tuned else detector.min_score
-        why = "fixed, as the model's was chosen on these images" if tuned else "the model's"
+        if not detector.run.tuned_on(dataset).isdisjoint(samples):
+            cut_off, why = UNTUNED_MIN_SCORE, "fixed, as the model's was chosen on these images"
+        min_score = cut_off
         console.say(f"The score cut-off is {min_score:.3g} ({why}).")
-    cut_off = detector.min_score if min_score is None else min_score
     min_score = SCORING_MIN_SCORE if min_score is None else min_score
     with console.counting("Detecting", len(samples)) as update:
         found = list(detector.stream(samples, min_score=min_score, on_progress=update, **options))
@@ -69,4 +71,6 @@ def score_model(
         console.say(line)
     report = score(samples, found, detector.classes, protocol)
     seen = len(trained.intersection(samples))
-    return dataclasses.replace(report, split=split, trained_on=seen, cut_off=cut_off)
+    return dataclasses.replace(
+        report, split=split, trained_on=seen, cut_off=cut_off, cut_off_reason=why
+    )

@@ -1,21 +1,27 @@
 """Writes a data set in another label format."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rotdet import console
 from rotdet.data.objects import Objects
 from rotdet.data.records import Dataset, Sample, require_pixels
-from rotdet.errors import InputError
+from rotdet.errors import InputError, unknown
 from rotdet.files import escape_name
 from rotdet.images.gdal import with_sidecars
 from rotdet.images.rasters import open_image, read_header
 from rotdet.labels.formats import WRITERS
 from rotdet.labels.formats.base import Content, Files, OutputImage, Writer
+from rotdet.labels.reading import PathLike, read_dataset
+from rotdet.labels.summary import say_problems
 from rotdet.labels.writing import crs_option, write_file
 from rotdet.outputs import Outputs
+from rotdet.tables import html_element
+
+TARGETS = tuple(name for name, writer in WRITERS.items() if writer.labels)
 
 # What happens to objects that use a field of `Objects` which the target format lacks.
 _LOSSES = {
@@ -23,6 +29,27 @@ _LOSSES = {
     "upright": "{target} cannot say that {count} boxes were labelled without an angle.",
     "texts": "{target} has no transcriptions: {count} were left out.",
 }
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Conversion:
+    """What `rotdet.convert` wrote. It can stand for its folder wherever a path is taken."""
+
+    path: Path
+    format: str
+    images: int
+    objects: int
+    notes: list[str]  # What the format could not hold.
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        what = f"{self.objects} objects of {self.images} images"
+        return console.printable(f"Wrote {what} to {self.path} as {self.format}.")
+
+    def _repr_html_(self) -> str:
+        return "".join(html_element("div", line) for line in (repr(self), *self.notes))
 
 
 def _save_unrotated(image: Path, destination: Path) -> None:
@@ -75,18 +102,43 @@ def _losses(dataset: Dataset, target: str) -> Iterator[str]:
         yield f"Image lists were left out: {', '.join(dataset.lists)}."
 
 
-def convert(dataset: Dataset, target: str, out: Path, crs: str | None = None) -> list[str]:
-    """Writes the labels and copies the images. Returns what the format could not hold."""
-    writer = WRITERS[target]
+def convert(
+    data: PathLike | Sequence[PathLike] | Dataset,
+    to: str,
+    out: PathLike,
+    *,
+    crs: str | None = None,
+    data_format: str | None = None,
+) -> Conversion:
+    """Writes the labels in another format and copies the images, as `rotdet convert` does.
+
+    Args:
+        data: What `read_dataset` takes, or what it returns.
+        to: A format, such as "dota", "yolo" or "coco".
+        out: A new folder.
+        crs: For map formats: "scene" for each image's own, or one such as "EPSG:32633".
+        data_format: The data's format, where it should not be recognised.
+    """
+    if to not in TARGETS:
+        raise unknown("format", to, TARGETS)
+    writer, folder = WRITERS[to], Path(out).expanduser()
+    if isinstance(data, Dataset):
+        dataset = data
+    else:
+        dataset = read_dataset(data, data_format)
+        say_problems(dataset)
     require_pixels(dataset.samples)
     for sample in dataset.samples:
         if writer.needs_size and sample.size is None:
             raise InputError(
-                f"{sample.label_file}: {target} needs the size of its image, which is missing. "
+                f"{sample.label_file}: {to} needs the size of its image, which is missing. "
                 "Add the image, or choose a format in pixels, such as dota or coco."
             )
-    files = dict(_files(dataset, writer, **crs_option(target, crs)))
-    outputs = Outputs(out, "convert", files, alone=True)
+    files = dict(_files(dataset, writer, **crs_option(to, crs)))
+    outputs = Outputs(folder, "convert", files, alone=True)
     for name, content in console.tracked(files.items(), len(files), "Converting"):
         write_file(outputs, name, content)
-    return list(_losses(dataset, target))
+    notes, samples = list(_losses(dataset, to)), dataset.samples
+    for note in notes:
+        console.say(f"Note: {note}")
+    return Conversion(folder, to, len(samples), sum(len(s.labels) for s in samples), notes)

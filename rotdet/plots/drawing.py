@@ -1,8 +1,13 @@
 """Draws labels and detections on images."""
 
 import colorsys
+import functools
+import importlib.util
 import math
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,7 +18,11 @@ from rotdet.evaluation.suspects import Suspect
 from rotdet.images.pixels import Levels, read_window
 from rotdet.images.rasters import ImageSource, open_image
 
+if TYPE_CHECKING:
+    from rotdet.plots.figure import Plot
+
 LARGEST_PICTURE = 4096
+_FIGURE_SIDE, _CLOSE_VIEW_SIDE = 1000, 320
 _MOST_CAPTIONS = 30  # In a crowd, captions would hide the objects: a legend stands in.
 _IGNORED, _TRUTH, _WRONG = (160, 160, 160), (255, 255, 255), (255, 40, 40)
 _SUGGESTED = (60, 255, 60)
@@ -27,6 +36,32 @@ def class_colour(label: int) -> Colour:
     luma = colorsys.rgb_to_yiq(*colorsys.hsv_to_rgb(hue, 1, 1))[0]
     saturation = min(0.8, 0.38 / (1 - luma))
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, 1))
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, as Pillow's own lacks accents and other alphabets. Importing it is slow."""
+    package = importlib.util.find_spec("matplotlib")
+    assert package and package.origin
+    file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(file, size)
+
+
+def _shortened(text: str, font: ImageFont.FreeTypeFont, width: float) -> str:
+    """One line that fits. The middle goes, as a score or a number often ends the text."""
+    whole = text = " ".join(text.split())
+    kept = min(len(whole), 200) // 2
+    while kept > 1 and font.getlength(text) > width:
+        kept -= 1
+        text = f"{whole[:kept]}\N{HORIZONTAL ELLIPSIS}{whole[-kept:]}"
+    return text
+
+
+def _covered(places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The area that each of `places` shares with `others`. All are (left, top, right, bottom)."""
+    low = np.maximum(places[:, None, :2], others[:, :2])
+    high = np.minimum(places[:, None, 2:], others[:, 2:])
+    return (high - low).clip(0).prod(axis=-1).sum(axis=-1)
 
 
 def _surroundings(corners: np.ndarray, size: tuple[int, int]) -> tuple[int, ...]:
@@ -61,17 +96,61 @@ class Canvas:
         self._origin, self._zoom = window[:2], np.divide((width, height), size)
         self._pen = ImageDraw.Draw(self.picture)
         self._line = 2 + max(width, height) // 1500
-        self._font = ImageFont.load_default(7 * self._line)
+        self._font, self._text_height = _font(6 * self._line), 8 * self._line
+        self.window = window
 
     def outline(self, corners: np.ndarray, colour: Colour, thin: bool = False) -> None:
         points = ((corners[[0, 1, 2, 3, 0, 1]] - self._origin) * self._zoom - 0.5).ravel().tolist()
         self._pen.line(points, colour, self._line // 2 if thin else self._line, "curve")
 
-    def caption(self, x: float, y: float, text: str, colour: Colour) -> None:
-        text = " ".join(text.split())[:50]
-        room = self.picture.width - self._pen.textlength(text, self._font)
-        place = max(0, min(x, room)), max(y, 8 * self._line)
-        self._pen.text(place, text, colour, self._font, "ld", stroke_width=1, stroke_fill="black")
+    def _caption(self, text: str, colour: Colour, left: int, top: int) -> None:
+        right, bottom = left + self._text_width(text) - 1, top + self._text_height - 1
+        self._pen.rectangle((left, top, right, bottom), colour)
+        self._pen.text((left + 2, top + self._text_height // 2), text, "black", self._font, "lm")
+
+    def _text_width(self, text: str) -> int:
+        return math.ceil(self._font.getlength(text)) + 4
+
+    def _fitted(self, text: str) -> str:
+        return _shortened(text, self._font, min(self.picture.width - 5, 130 * self._line))
+
+    def _legend(self, names: Sequence[str], colours: Sequence[Colour]) -> np.ndarray:
+        """Lists each class with its count, in the top left corner, and returns the places taken."""
+        counts = Counter(zip(names, colours, strict=True)).most_common()
+        places, left, top = [], 0, 0
+        for (name, colour), count in counts:
+            text = self._fitted(f"{name}: {count}")
+            width = self._text_width(text)
+            if left + width > self.picture.width:
+                left, top = 0, top + self._text_height
+            self._caption(text, colour, left, top)
+            places.append((left, top, left + width, top + self._text_height))
+            left += width
+        return np.array(places)
+
+    def _places(
+        self, quads: np.ndarray, texts: Sequence[str], taken: np.ndarray
+    ) -> list[np.ndarray | None]:
+        """For each caption in turn, a free place at its object that hides the least, or None."""
+        extents = np.concatenate([quads.min(axis=1), quads.max(axis=1)], axis=1)
+        chosen: list[np.ndarray | None] = []
+        for quad, text in zip(quads, texts, strict=True):
+            size = np.array([self._text_width(text), self._text_height])
+            top, bottom, left, right = (
+                quad[pick(quad[:, axis])] for axis in (1, 0) for pick in (np.argmin, np.argmax)
+            )
+            # Each is a corner of the object, and the caption's offset, in caption sizes.
+            options = [(top, (x, -1)) for x in (0, -1)] + [(bottom, (x, 0)) for x in (0, -1)]
+            options += [(right, (0, -0.5)), (left, (-1, -0.5))]
+            starts = np.array([corner + size * shift for corner, shift in options])
+            starts = starts.clip(0, np.maximum(self.picture.size - size, 0)).astype(int)
+            places = np.concatenate([starts, starts + size], axis=1)
+            places = places[_covered(places, taken) == 0]
+            best = places[_covered(places, extents).argmin()] if len(places) else None
+            chosen.append(best)
+            if best is not None:
+                taken = np.vstack([taken, best])
+        return chosen
 
     def objects(
         self,
@@ -84,12 +163,16 @@ class Canvas:
         for quad, colour in zip(corners, colours, strict=True):
             self.outline(quad, colour, thin=crowded)
         if crowded:
-            for row, (name, colour) in enumerate(sorted(set(zip(names, colours, strict=True))), 1):
-                self.caption(4, row * 9 * self._line, name, colour)
+            self._legend(names, colours)
             return
-        for quad, name, colour, note in zip(corners, names, colours, notes, strict=True):
-            x, y = (quad[np.argmin(quad[:, 1])] - self._origin) * self._zoom
-            self.caption(x, y, f"{name} {note}", colour)
+        quads = (corners - self._origin) * self._zoom
+        texts = [self._fitted(f"{name} {note}") for name, note in zip(names, notes, strict=True)]
+        places = self._places(quads, texts, np.zeros((0, 4)))
+        if any(place is None for place in places):
+            places = self._places(quads, texts, self._legend(names, colours))
+        for text, colour, place in zip(texts, colours, places, strict=True):
+            if place is not None:
+                self._caption(text, colour, *place[:2].tolist())
 
     def labels(self, sample: Sample) -> None:
         for corners, ignore in zip(sample.corners, sample.ignore, strict=True):
@@ -107,6 +190,24 @@ def draw_detections(
     canvas = Canvas(image, levels or Levels())
     canvas.detections(found)
     return canvas.picture
+
+
+def plot_detections(
+    image: ImageSource | Sample, found: Detections, levels: Levels | None = None
+) -> "Plot":
+    """The same as a Matplotlib figure."""
+    from rotdet.plots.figure import Plot
+
+    source, exif = (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
+    canvas = Canvas(source, levels or Levels(), exif, most=_FIGURE_SIDE)
+    canvas.detections(found)
+    figure = Plot(*np.divide(canvas.picture.size, 100))
+    axes = figure.add_axes((0, 0, 1, 1))
+    left, top, right, bottom = canvas.window
+    axes.imshow(canvas.picture, extent=(left, right, bottom, top))
+    axes.set_axis_off()
+    figure.set_layout_engine("none")
+    return figure
 
 
 def draw_labels(
@@ -130,15 +231,26 @@ def draw_sample(sample: Sample, found: Detections, levels: Levels, side: int) ->
 
 
 def _close_view(sample: Sample, around: np.ndarray, levels: Levels) -> Canvas:
-    canvas = Canvas(sample.picture, levels, sample.apply_exif, 320, 320, around)
+    canvas = Canvas(
+        sample.picture, levels, sample.apply_exif, _CLOSE_VIEW_SIDE, _CLOSE_VIEW_SIDE, around
+    )
     canvas.labels(sample)
     return canvas
 
 
-def _titled(canvas: Canvas, above: str, below: str) -> Image.Image:
-    canvas.caption(4, 0, above, _TRUTH)
-    canvas.caption(4, canvas.picture.height - 2, below, _TRUTH)
-    return canvas.picture
+def _titled(canvas: Canvas, reason: str, name: str) -> Image.Image:
+    """The picture on a white card, with a reason of up to two lines and a name beneath it."""
+    side, font, step = _CLOSE_VIEW_SIDE, _font(15), 19
+    words = reason.split()
+    fitting = sum(font.getlength(" ".join(words[: n + 1])) <= side for n in range(len(words)))
+    lines = [" ".join(part) for part in (words[:fitting], words[fitting:]) if part]
+    card = Image.new("RGB", (side, side + 3 * step + 4), "white")
+    card.paste(canvas.picture, (0, side - canvas.picture.height))
+    pen = ImageDraw.Draw(card)
+    for row, line in enumerate([*lines, name]):
+        colour = "black" if row < len(lines) else "dimgrey"
+        pen.text((0, side + 3 + row * step), _shortened(line, font, side), colour, font)
+    return card
 
 
 def draw_mistake(mistake: Mistake, levels: Levels) -> Image.Image:

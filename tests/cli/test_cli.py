@@ -59,5 +59,5 @@ def test_evaluate_prints_its_protocol_and_plots(tmp_path, cli):
     write_tree(tmp_path, FILES)
     arguments = "--detections", tmp_path / "found", "--plot", tmp_path / "pr.png"
     _, output, _ = cli("evaluate", "--data", tmp_path / "data", *arguments)
-    assert "Protocol: dota" in output and output.count("100.0") == 11
+    assert "Protocol: dota" in output and output.count("100.0") == 21
     assert Image.open(tmp_path / "pr.png").width > 500

@@ -1,0 +1,1 @@
+"""`rotdet.evaluate`, and the ways to show and save what it returns."""
