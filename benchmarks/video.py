@@ -18,7 +18,6 @@ import numpy as np
 from common import ROTDET, run
 
 from rotdet import Detector
-from rotdet.cli.process import reuse_freed_memory
 from rotdet.images.video import Video, writing_video
 from rotdet.inference import views
 from rotdet.inference.prediction import predict_files
@@ -79,7 +78,6 @@ def main() -> None:
             _, seconds, peak = run(*command, video)
             print(f"The command, {length} frames: {seconds:.1f} s, peak memory {peak:.3f} GB")
 
-        reuse_freed_memory()  # As the command does.
         detector = Detector.load(arguments.model)
         predict_files(detector, [folder / "few.mp4"], folder / "out")
         network = network_seconds(detector, videos[-1], count)
