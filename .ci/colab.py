@@ -57,7 +57,7 @@ if __name__ == "__main__":
     before = versions(*LOADED, "tensorflow")
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
         print(path.name, printed := run(path), sep="\n", flush=True)
-        if "Warning: " in printed:
+        if re.search("Warning: |WARNING:absl", printed):
             sys.exit(f"{path.name} shows a warning.")
     print(after := versions(*before), jax := versions(*ONE_VERSION))
     subprocess.run([sys.executable, "-c", "import tensorflow"], check=True)  # It still works.

@@ -9,6 +9,7 @@ which ends them.
 import collections
 import contextlib
 import itertools
+import logging
 import math
 import mmap
 import os
@@ -23,6 +24,7 @@ import weakref
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
@@ -125,7 +127,7 @@ def batches_from_workers(
         memory = _mapped(handle, size)
         workers = [stack.enter_context(contextlib.closing(_Worker(handle))) for _ in range(count)]
         # Pickled twice, so that a worker takes it from the pipe before its slow imports.
-        job = pickle.dumps(pickle.dumps((pieces, per_batch, tuple(layout), handle, size)))
+        job = pickle.dumps(cloudpickle.dumps((pieces, per_batch, tuple(layout), handle, size)))
         for worker in workers:
             worker.send(job)
         indices = itertools.count(per_batch)
@@ -158,6 +160,7 @@ def _serve() -> None:
     os.dup2(2, 1)  # So that nothing a library prints is taken for an answer.
     job = pickle.load(requests)
     # Grain imports JAX if it can, which takes seconds and is of no use here.
+    logging.disable(logging.WARNING)  # Some versions remark on its absence.
     sys.modules["jax"] = None  # type: ignore[assignment]
     import grain  # noqa: F401
 
