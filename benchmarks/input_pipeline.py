@@ -30,7 +30,7 @@ def measure(options: argparse.Namespace, workers: int) -> tuple[float, float]:
     samples = [sample for sample in rotdet.read_dataset(options.data).samples if sample.image]
     batches = device_batches(
         samples,
-        Clock(None, None, 0),
+        Clock(0, 0, 0),
         origin=options.data,
         cache=None,
         sizing=choose_sizing(samples, options.crop, "auto", 1.0),

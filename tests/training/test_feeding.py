@@ -19,7 +19,7 @@ def images_of_a_run(folder, first_step=0, **options):
         write_tree(data, {"labelTxt/a.txt": "9 9 40 9 40 30 9 30 boat 0", "images/a.png": b""})
         Image.fromarray(IMAGE).save(data / "images/a.png")
     samples = read_dataset(data).samples
-    clock = Clock(12, None, 0, first_step, first_step / 12)
+    clock = Clock(12, 0, 0, first_step, first_step / 12)
     batches = device_batches(
         samples,
         clock,
