@@ -23,6 +23,7 @@ from rotdet.inference.detector import Detector
 from rotdet.models.backbones import BACKBONES
 from rotdet.models.pretrained import find_weights
 from rotdet.pipeline.augment import Augmentation
+from rotdet.settings.asked import without_code
 from rotdet.settings.building import Functions, build_network, random_variables
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
@@ -137,5 +138,6 @@ def build_detector(config: ConfigDict, classes: Sequence[str] = ()) -> Trainable
     typical = Sample("typical", box, Path(), size=(asked.given.get("data.image_size", 512),) * 2)
     initial = open_model(model)[0].settings if (model := asked.given.get("train.init")) else None
     settings, sizing = resolve(asked, [typical], Hardware.present(), initial)
-    run = Run(settings, {}, list(classes), sizing, Levels(settings.data.bands), [], [], [])
+    levels = Levels(settings.data.bands)
+    run = Run(settings, without_code(asked.given), list(classes), sizing, levels, [], [], [])
     return TrainableDetector(run, asked.functions)
