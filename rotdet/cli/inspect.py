@@ -32,6 +32,9 @@ def _print(summary: dict[str, Any]) -> None:
     sizes = [(name, *(f"{x:g}" for x in row.values())) for name, row in summary["sizes"].items()]
     print_table([("", *QUANTILES), *sizes])
     print_table([("angle from (degrees)", *ANGLE_EDGES[:-1]), ("objects", *summary["angles"])])
+    images = sum(split["images"] - split["missing_images"] for split in splits.values())
+    if summary["decoded"] < images:
+        print(f"Checked the start and end of {images} images, and all of {summary['decoded']}.")
     print(f"Problems: {len(summary['problems']) or 'none'}")
     for problem in summary["problems"]:
         print("  error" if problem["fatal"] else "  note ", console.printable(Problem(**problem)))

@@ -245,11 +245,10 @@ def _has_its_ending(path: Path) -> bool:
 def check_complete(path: Path, bands: Sequence[int] | None = None) -> None:
     """Raises for a truncated image, decoding it only if it lacks its format's ending.
 
-    Given `bands`, even none, it also raises if they do not suit the image, or if a PNG's
-    checksums fail.
+    Given `bands`, even none, it also raises if they do not suit the image.
     """
     has_ending = _has_its_ending(path)
-    if has_ending and (bands is None or (not bands and path.suffix.lower() != ".png")):
+    if has_ending and not bands:
         return
     with _open_pillow(path) as image:
         if image is not None:
@@ -257,8 +256,6 @@ def check_complete(path: Path, bands: Sequence[int] | None = None) -> None:
                 _pick_bands(path, 3 if image.mode == "P" else len(image.getbands()), bands, True)
             if not has_ending:
                 image.load()
-            else:
-                image.verify()
             return
         if (page := tiff.first_page(path)).is_plain and page.bands in (1, 3) and not bands:
             return

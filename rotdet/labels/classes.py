@@ -11,6 +11,7 @@ from rotdet.errors import InputError
 from rotdet.labels.descriptions import Description, is_class_list, read_class_list
 from rotdet.labels.discovery import Listing
 from rotdet.labels.formats import FORMATS
+from rotdet.labels.formats.base import LabelFile
 from rotdet.labels.pairing import Entry
 
 
@@ -47,7 +48,7 @@ def name_yolo_classes(
     described = set(lying_in)
     for path in listing.files:
         is_needed = is_class_list(path.name) and path.parent not in described
-        if is_needed and (names := read_class_list(path)):
+        if is_needed and (names := read_class_list(LabelFile(path))):
             lying_in[path.parent].append(Description(path, names))
     everywhere = [description for near in lying_in.values() for description in near]
     used: dict[Description, None] = {}
@@ -101,9 +102,7 @@ def classes_of(entries: Sequence[Entry], listing: Listing, problems: list[Proble
     lists = {id(entry.labels.classes): entry.labels.classes for entry in entries}
     declared += [name for names in lists.values() for name in names]
     counts = Counter(name for entry in entries for name in entry.labels.names)
-    spellings: dict[str, str] = {}
-    for name in [*declared, *(name for name, _ in counts.most_common())]:
-        spellings.setdefault(class_key(name), name)
+    spellings = _first_spellings([*declared, *(name for name, _ in counts.most_common())])
     if fixed and (strangers := spellings.keys() - set(map(class_key, fixed))):
         for name, entry in _first_uses(entries).items():
             if class_key(name) in strangers:
@@ -116,6 +115,13 @@ def classes_of(entries: Sequence[Entry], listing: Listing, problems: list[Proble
     return sorted(spellings.values(), key=lambda n: n.zfill(12) if n.isdigit() else n.casefold())
 
 
+def _first_spellings(names: Sequence[str]) -> dict[str, str]:
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(class_key(name), name)
+    return spellings
+
+
 def _first_uses(entries: Sequence[Entry]) -> dict[str, Entry]:
     return {name: entry for entry in reversed(entries) for name in entry.labels.names}
 
@@ -124,9 +130,7 @@ def join_classes(
     names: Sequence[str], entries: Sequence[Entry], problems: list[Problem]
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """One class for each distinct name, and the number of each spelling in the labels."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(class_key(name), name)
+    spellings = _first_spellings(names)
     order = {key: number for number, key in enumerate(spellings)}
     numbers = {}
     for name, entry in _first_uses(entries).items():

@@ -45,26 +45,21 @@ class Description:
         return found
 
 
-def _lines(path: Path) -> list[str]:
-    file, lines = LabelFile(path), []
-    with file.at(None):
-        lines = [line.strip() for line in file.text.rstrip().splitlines()]
-    file.raise_problems()
-    return lines
-
-
 def is_class_list(file_name: str) -> bool:
-    return file_name.lower() == "classes.txt" or file_name.endswith(".names")
+    return file_name.lower() == "classes.txt" or file_name.endswith((".names", ".labels"))
 
 
-def read_class_list(path: Path) -> dict[str, str]:
-    """The name of each class number, from a file such as classes.txt with one name to a line."""
-    names = _lines(path)
+def read_class_list(file: LabelFile) -> dict[str, str]:
+    """The name of each class number, from a file with one name, or `3: name`, to a line."""
+    names = file.lines()
     if "" in names:
         raise InputError(
-            f"{path}:{names.index('') + 1}: is blank, so the classes after it may be numbered "
+            f"{file.path}:{names.index('') + 1}: is blank, so the classes after it may be numbered "
             "wrongly. Remove the line, or name its class."
         )
+    numbered = [found for name in names if (found := re.fullmatch(r"(\d{1,9}): +(.+)", name))]
+    if len({int(found[1]) for found in numbered}) == len(names):
+        return {str(int(found[1])): found[2] for found in numbered}
     return {str(number): name for number, name in enumerate(names)}
 
 
@@ -150,7 +145,7 @@ def _members(
         if place.is_dir():
             members.folders.add(place)
             continue
-        for line in filter(None, _lines(place)):
+        for line in filter(None, LabelFile(place).lines()):
             folder, _, name = line.replace("\\", "/").rpartition("/")
             if found := find(folder, place.parent):
                 members.files.add(found / name)

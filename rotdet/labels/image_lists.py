@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,9 +13,12 @@ from rotdet.images.rasters import IMAGE_SUFFIXES
 from rotdet.labels.descriptions import Description
 from rotdet.labels.formats.base import LabelFile
 from rotdet.labels.pairing import Entry, Place, stem_key
-from rotdet.labels.split_names import SPLIT_WORDS, split_of
+from rotdet.labels.split_names import SPLIT_WORDS, split_called, split_of
 
 Lists = dict[str, tuple[Path, set[int]]]  # By name: a list's file, and the indices it holds.
+# PaddleDetection's lists give each image's label file after it.
+_LABEL_COLUMN = re.compile(r"(\.\w{3,4})[ \t,]+[^ \t,]+\.(xml|txt|json)$")
+_LONGEST_LINE = 1000
 
 
 class ImageList(NamedTuple):
@@ -29,7 +33,8 @@ def read_list(path: Path, stems: set[str]) -> ImageList | None:
     file, lines = LabelFile(path), set()
     with file.at(None):
         for line in file.text.splitlines():
-            *folders, name = line.strip().strip('",;').replace("\\", "/").split("/")
+            image = _LABEL_COLUMN.sub(r"\1", line.strip().strip('",;')[:_LONGEST_LINE])
+            *folders, name = image.replace("\\", "/").split("/")
             if name:
                 whole = name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}."
                 lines.add((*folders, stem_key(whole)))
@@ -69,7 +74,7 @@ def list_members(
 
     members: dict[Place, Lists] = defaultdict(dict)
     for path, lines in lists:
-        name = SPLIT_WORDS.get(path.stem.lower(), path.stem)
+        name = split_called(path.stem) or path.stem
         home, split = path.parts[len(root.parts) : -1], split_of((name,))
         own = members[home].setdefault(name, (path, set()))[1]
         own.update(index for line in lines for index in meant(line, home, split))

@@ -61,10 +61,22 @@ def _place_map_labels(
     return [problem for file in files for problem in file.problems]
 
 
+def _pair_corrections(source: Source, earlier: Sequence[Source]) -> list[Problem]:
+    """Labels that a person exported without their images take those that are labelled already."""
+    if not (earlier and _borrows_images(source)):
+        return []
+    owners = {entry.image: entry for other in earlier for entry in other.entries if entry.image}
+    lonely = [e for e in source.entries if not e.image and not source.is_predicted(e.file)]
+    problems = pairing.pair_images(lonely, list(owners))
+    for entry in lonely:
+        entry.corrects = owners[entry.image] if entry.image else None
+    return problems
+
+
 def pair_sources(sources: Sequence[Source]) -> list[Problem]:
     """Pairs labels with the images of their own source or, if it has none, of the others.
 
-    A person's labels come before pre-labels, and an earlier source before a later one.
+    A person's labels choose before pre-labels. Those that find no free image are corrections.
     """
     problems: list[Problem] = []
     for predicted in (False, True):
@@ -85,7 +97,8 @@ def pair_sources(sources: Sequence[Source]) -> list[Problem]:
                 problems += pairing.pair_images(entries, _free(images, sources))
             if files := [f for f in source.map_files if source.is_predicted(f.path) == predicted]:
                 problems += _place_map_labels(files, source, sources)
-    for source in sources:
+    for number, source in enumerate(sources):
+        problems += _pair_corrections(source, sources[:number])
         problems += _drop_superseded(source, sources)
         problems += pairing.rivalries(source.entries)
         lonely = [entry for entry in source.entries if not entry.image]

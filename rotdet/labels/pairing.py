@@ -1,6 +1,5 @@
 """Pairs labels with images: by name, then by nearness in the folder tree."""
 
-import contextlib
 import dataclasses
 import filecmp
 import functools
@@ -14,14 +13,14 @@ from typing import NamedTuple
 
 from rotdet.data.records import Problem, unique_names
 from rotdet.files import escape_name
+from rotdet.images.identity import identity
 from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
 from rotdet.labels.split_names import split_of
 
-_IMAGE_FOLDERS = {"images", "jpegimages", "allimages"}
+_IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "allimages"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each image's name.
 _MOST_COMPARED = 100  # Namesakes that no folder name tells apart.
-_BYTES_COMPARED = 1 << 18
 
 Place = tuple[str, ...]  # The names of a file's folders below its data's root, outermost first.
 
@@ -52,6 +51,7 @@ class Entry:
     stem: str
     image: ImageFile | None = None
     split: str | None = None
+    corrects: "Entry | None" = None  # An earlier source's labels of the very same file.
 
     @classmethod
     def below(cls, root: Path, labels: ImageLabels, data_format: str) -> "Entry":
@@ -245,18 +245,14 @@ def _tails(stem: str) -> set[str]:
 
 
 def repeated_images(images: Sequence[ImageFile], originals: Sequence[ImageFile]) -> set[ImageFile]:
-    """Those of `images` that have the size and middle bytes of an original, and its name.
+    """Those of `images` that have the content of an original, and its name.
 
     Either name may have folders in front, as in day_a for day/a.
     """
 
     @functools.cache
     def digest(path: Path) -> object:
-        with contextlib.suppress(OSError), path.open("rb") as stream:
-            size = stream.seek(0, os.SEEK_END)
-            stream.seek(max(0, size - _BYTES_COMPARED) // 2)
-            return size, hash(stream.read(_BYTES_COMPARED))
-        return path
+        return identity(path) if os.access(path, os.R_OK) else path
 
     if not (images and originals):
         return set()
@@ -265,3 +261,10 @@ def repeated_images(images: Sequence[ImageFile], originals: Sequence[ImageFile])
     shared |= {tail for image in images for tail in _tails(image.stem) & others}
     known = {(t, digest(image.path)) for image in originals for t in _tails(image.stem) & shared}
     return {i for i in images for t in _tails(i.stem) & shared if (t, digest(i.path)) in known}
+
+
+def repeats(entries: Sequence[Entry], originals: Sequence[Entry]) -> list[Entry]:
+    """Those that show the image of an original or, where there are no images, have its name."""
+    copies = repeated_images(*([e.image for e in own if e.image] for own in (entries, originals)))
+    imageless = {entry.stem for entry in originals if not entry.image}
+    return [e for e in entries if (e.image in copies if e.image else e.stem in imageless)]

@@ -8,8 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from rotdet.data.records import Dataset, Problem, Sample, unique_names
 from rotdet.errors import InputError, unknown
 from rotdet.images.rasters import IMAGE_SUFFIXES
@@ -25,7 +23,6 @@ from rotdet.labels.splits import SPLIT_ORDER, split_sources
 
 PathLike = str | os.PathLike[str]
 _FORMAT_NAMES = (*FORMATS, MAP_FORMAT)
-_HANDFUL = 5  # So many rotated boxes may all be upright by chance.
 
 
 def _read_sources(
@@ -67,15 +64,6 @@ def _require_labels(sources: Sequence[Source], requested: str | None) -> None:
         raise InputError(f"{source.listing.path}: no {kind} found. {looked}{formats}.{passed}{fix}")
 
 
-def _mark_upright(samples: Sequence[Sample]) -> None:
-    """Boxes that are all upright were drawn without an angle, whatever their format can hold."""
-    corners = np.concatenate([sample.corners for sample in samples])
-    edges = np.abs(corners - np.roll(corners, 1, axis=1))
-    if len(corners) > _HANDFUL and (edges.min(axis=2) <= 1e-4 * edges.max(axis=2)).all():
-        for sample in samples:
-            sample.objects.upright[:] = True
-
-
 def _samples(
     sources: Sequence[Source],
     splits: dict[str, list[Entry]],
@@ -91,17 +79,8 @@ def _samples(
         for entry in source.entries:
             batches[source, entry.format].append(entry)
     samples: dict[Entry, Sample] = {}
-    for (_, name), entries in batches.items():
-        made = make_samples(
-            [entry.labels for entry in entries],
-            {entry.labels: entry.image.path for entry in entries if entry.image},
-            {index: names[entry] for index, entry in enumerate(entries)},
-            numbers,
-            name == MAP_FORMAT or FORMATS[name].apply_exif,
-            problems,
-        )
-        _mark_upright(made)
-        samples.update(zip(entries, made, strict=True))
+    for entries in batches.values():
+        samples.update(zip(entries, make_samples(entries, names, numbers, problems), strict=True))
     return samples
 
 
@@ -142,7 +121,7 @@ def read_dataset(
     lists = split_sources(sources, problems)
     entries = [entry for source in sources for entry in source.entries]
     splits = {name: own for name in SPLIT_ORDER if (own := [e for e in entries if e.split == name])}
-    lists = {name: own for name, own in lists.items() if name not in splits}
+    lists = {name: own for name, own in lists.items() if own and name not in splits}
     if "train" in splits and "val" in splits:
         lists.setdefault("trainval", splits["train"] + splits["val"])
     names = [name for s in sources for name in classes_of(s.entries, s.listing, problems)]
@@ -152,21 +131,13 @@ def read_dataset(
     if strict and (fatal := [problem for problem in problems if problem.fatal]):
         more = f" `rotdet inspect` lists {len(fatal) - 1} more." if len(fatal) > 1 else ""
         raise InputError(f"{fatal[0]}{more}")
-    formats = dict.fromkeys(
-        entry.format for entry in entries if entry.labels.names
-    ) or dict.fromkeys(entry.format for entry in entries)
+    with_objects = [entry for entry in entries if entry.labels.names]
+    formats = dict.fromkeys(entry.format for entry in with_objects or entries)
     protocols = {FORMATS[name].protocol if name in FORMATS else "area" for name in formats}
     whole, partial = (
         {name: [samples[entry] for entry in own] for name, own in group.items()}
         for group in (splits, lists)
     )
     protocol = protocols.pop() if len(protocols) == 1 else "area"
-    return Dataset(
-        paths,
-        "+".join(formats) or requested or "unknown",
-        protocol,
-        classes,
-        whole,
-        partial,
-        problems,
-    )
+    name = "+".join(formats) or requested or "unknown"
+    return Dataset(paths, name, protocol, classes, whole, partial, problems)

@@ -1,10 +1,9 @@
 """Finds and reads result files: all that `rotdet predict` writes, and other tools' too."""
 
 import dataclasses
-import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,10 @@ import numpy as np
 from rotdet.data.records import Detections, Sample
 from rotdet.errors import InputError
 from rotdet.labels import coco_results
+from rotdet.labels.descriptions import read_class_list
 from rotdet.labels.discovery import open_zip, walk
 from rotdet.labels.formats import FORMATS, dota, icdar, maps
-from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile, image_path
+from rotdet.labels.formats.base import ImageLabels, LabelFile
 from rotdet.labels.formats.class_names import RESULT_PREFIX
 from rotdet.labels.samples import quadrilaterals
 
@@ -93,32 +93,6 @@ def _of_one_kind(
     return kinds.popitem()
 
 
-def _read_dota(file: LabelFile, path_of: Callable[[str], Path]) -> list[ImageLabels]:
-    """All of a class's rows at once, since there may be a million."""
-    name, rows = file.path.stem[len(RESULT_PREFIX) :], list(dota.result_rows(file))
-    values = np.array([row[2] for row in rows]).reshape(-1, 9)
-    if (wild := np.flatnonzero(~(np.abs(values).sum(axis=1) < 1e12))).size:
-        file.note("a score or coordinate is not a finite number.", rows[wild[0]][0], fatal=True)
-    elif rows and values[:, -1].max() <= 1 < values[:, 0].max():
-        message = "seems to end in the score. Put it second: `image score x1 y1 ... x4 y4`."
-        file.note(message, rows[0][0], fatal=True)
-    elif rows and values[:, 1:].max() <= 1:
-        file.note("has corners from 0 to 1. Give them in pixels.", rows[0][0], fatal=True)
-    members = defaultdict(list)
-    for _, image, row in rows:
-        members[image].append(row)
-    return [
-        ImageLabels(
-            file,
-            path_of(image),
-            outlines=[row[1:] for row in own],
-            names=[name] * len(own),
-            fields={"scores": {index: row[0] for index, row in enumerate(own)}},
-        )
-        for image, own in members.items()
-    ]
-
-
 def _class_list(path: Path, files: Sequence[LabelFile]) -> list[str]:
     """The names in a classes.txt among the results, or beside their `labels` folder."""
     lists = [file for file in files if file.path.name.lower() == _CLASS_LIST]
@@ -128,14 +102,7 @@ def _class_list(path: Path, files: Sequence[LabelFile]) -> list[str]:
             lists = [LabelFile(place / _CLASS_LIST)]
     if len({file.content for file in lists}) > 1:
         raise InputError(f"{path}: holds class lists that differ. Give one run's results.")
-    names = []
-    for file in lists[:1]:
-        with file.at(None):
-            names = [line.strip() for line in file.text.rstrip().splitlines()]
-            if "" in names:
-                raise LabelError("is blank. Give one class to each line.", names.index("") + 1)
-        file.raise_problems()
-    return names
+    return list(read_class_list(lists[0]).values()) if lists else []
 
 
 def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
@@ -152,10 +119,7 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
     if kind == "map":
         results.parts = maps.read(files, [sample.image for sample in samples if sample.image])
     seen: dict[str, Path] = {}
-    path_of = functools.cache(image_path)  # DOTA names each image again for every class.
     for file in files:
-        if kind == "dota":
-            results.classes.append(file.path.stem[len(RESULT_PREFIX) :])
         if kind in ("dota", "icdar", "coco-results"):
             # Two such files would be two runs' results, whose detections count against each other.
             key = "" if kind == "coco-results" else file.path.name.casefold()
@@ -166,7 +130,8 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
                 label_files = sorted({sample.label_file for sample in samples})
                 results.parts, results.first_numbers = coco_results.read(file, label_files)
             elif kind == "dota":
-                results.parts += _read_dota(file, path_of)
+                results.classes.append(name := file.path.stem[len(RESULT_PREFIX) :])
+                results.parts += dota.read_detections(file, name)
             elif kind != "map":
                 results.parts += (icdar.RESULTS if kind == "icdar" else FORMATS[kind]).read(file)
         file.raise_problems()

@@ -13,10 +13,13 @@ from rotdet.data.objects import Objects
 from rotdet.data.records import Problem, Sample
 from rotdet.errors import InputError
 from rotdet.images.rasters import read_header
+from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
+from rotdet.labels.pairing import Entry
 
 _MOST_HULL_POINTS = 64
 _LARGEST_FRACTION = 1.5
+_HANDFUL = 5  # So many rotated boxes may all be upright by chance.
 
 
 def _enclosing_corners(outline: Sequence[float], scale: np.ndarray) -> np.ndarray:
@@ -62,6 +65,10 @@ def _fill_in(objects: Objects, labelled: Sequence[ImageLabels], starts: Sequence
                 column[start + row] = value
 
 
+def image_problem(image: Path, error: InputError) -> Problem:
+    return Problem(image, None, str(error).removeprefix(f"{image}: "), fatal=True)
+
+
 def _measure(
     labels: ImageLabels, image: Path | None, apply_exif: bool, problems: list[Problem]
 ) -> tuple[tuple[int, int] | None, bool]:
@@ -71,7 +78,7 @@ def _measure(
     try:
         size, orientation = read_header(image)
     except InputError as error:
-        problems.append(Problem(image, None, str(error).removeprefix(f"{image}: "), fatal=True))
+        problems.append(image_problem(image, error))
         return labels.size, apply_exif
     if apply_exif and orientation > 4 and size[0] != size[1]:
         if labels.size != size:
@@ -88,16 +95,24 @@ def _measure(
     return size, apply_exif
 
 
+def _are_all_upright(corners: np.ndarray) -> bool:
+    edges = np.abs(corners - np.roll(corners, 1, axis=1))
+    return len(corners) > _HANDFUL and bool((edges.min(axis=2) <= 1e-4 * edges.max(axis=2)).all())
+
+
 def make_samples(
-    labelled: list[ImageLabels],
-    image_of: dict[ImageLabels, Path],
-    names: dict[int, str],
+    entries: Sequence[Entry],
+    names: dict[Entry, str],
     numbers: dict[str, int],
-    apply_exif: bool,
     problems: list[Problem],
 ) -> list[Sample]:
-    """One sample for each of `labelled`. `names` are by index, and `numbers` by class name."""
-    measured = [_measure(one, image_of.get(one), apply_exif, problems) for one in labelled]
+    """A sample for each entry of one source and format. `numbers` are those of the class names."""
+    labelled = [entry.labels for entry in entries]
+    images = [entry.image.path if entry.image else None for entry in entries]
+    apply_exif = entries[0].format not in FORMATS or FORMATS[entries[0].format].apply_exif
+    measured = [
+        _measure(*pair, apply_exif, problems) for pair in zip(labelled, images, strict=True)
+    ]
     sizes = zip(labelled, measured, strict=True)
     scales = [size if labels.normalised and size else (1, 1) for labels, (size, _) in sizes]
     corners, solid = quadrilaterals(labelled, scales)
@@ -110,16 +125,18 @@ def make_samples(
         path, line = labelled[owner].file.path, labelled[owner].lines[row - starts[owner]]
         problems.append(Problem(path, line, "skipped an object whose points enclose no area."))
     objects, starts = objects[solid], np.r_[0, np.cumsum(solid)][starts].tolist()
+    if _are_all_upright(objects.corners):  # They were drawn so, whatever the format can hold.
+        objects.upright[:] = True
     in_pixels = [labels for labels in labelled if labels.outlines and not labels.normalised]
     if in_pixels and not any(max(map(max, one.outlines)) > _LARGEST_FRACTION for one in in_pixels):
         message = "the corners look like fractions of the image. This format needs pixels."
         problems.append(Problem(in_pixels[0].file.path, in_pixels[0].lines[0], message, fatal=True))
     return [
         Sample(
-            names[index],
+            names[entries[index]],
             objects[starts[index] : starts[index + 1]],
             labels.file.path,
-            image_of.get(labels),
+            images[index],
             size,
             exif,
             labels.image.name if labels.shares_file else "",

@@ -18,8 +18,12 @@ from rotdet.labels.pairing import Entry, ImageFile, copies_in_splits, stem_key
 from rotdet.labels.recognition import label_candidates, read_labels, suffix_of
 from rotdet.outputs import written_by
 
-# Official downloads also hold upright boxes and masks, under the same names as the real files.
-_EXTRAS = re.compile(r"_hbb$|task2_gt$|^horizontal bounding boxes$|^landmask$|^segmentations$")
+# Folders in official downloads, whose files have the same names as the real labels or lists.
+_EXTRAS = re.compile(
+    r"(_hbb|task2_gt|/horizontal bounding boxes|/landmask|/segmentations"
+    r"|/imagesets/(layout|segmentation|action))/"
+)
+_ULTRALYTICS_OUTPUT = re.compile(r"/runs/(obb|detect|segment|pose)/")
 _OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jp2", ".jfif", ".jxl", ".dcm", ".img", ".ntf")
 _OTHER_LABELS = (".jsonl", ".ndjson", ".kml", ".kmz", ".mat", ".xlsx", ".tfrecord", ".parquet")
 
@@ -37,6 +41,9 @@ class Source:
     def is_predicted(self, file: Path) -> bool:
         return bool(self.predicted) and file in self.predicted
 
+    def among(self, *splits: str | None) -> list[Entry]:
+        return [entry for entry in self.entries if entry.split in splits]
+
     def drop(self, entries: Collection[Entry], what: str, fix: str = "") -> list[Problem]:
         files = list(dict.fromkeys(entry.file for entry in self.entries if entry in entries))
         self.entries = [entry for entry in self.entries if entry not in entries]
@@ -44,21 +51,24 @@ class Source:
 
 
 def without_extras(listing: Listing, problems: list[Problem]) -> Listing:
-    """Passes over folders of upright boxes or masks that repeat the names of other labels."""
+    """Passes over folders that are for other tasks than the labels beside them."""
     folders = defaultdict(list)
     for file in listing.files:
         folders[os.path.dirname(file)].append(file)
     depth = len(listing.root.parts)
-    extras = {f for f in folders if any(_EXTRAS.search(n.lower()) for n in Path(f).parts[depth:])}
+    below = {folder: f"/{'/'.join(Path(folder).parts[depth:])}/".lower() for folder in folders}
+    runs = {folder for folder in folders if _ULTRALYTICS_OUTPUT.search(below[folder])}
+    extras = runs | {folder for folder in folders if _EXTRAS.search(below[folder])}
     if not extras:
         return listing
     others = [file for folder in folders.keys() - extras for file in folders[folder]]
     stems = {stem_key(file.name) for file in label_candidates(others, set())}
     dropped: set[Path] = set()
-    for folder in sorted(extras):
+    for folder in sorted(extras) if stems else ():
         files = folders[folder]
-        if any(stem_key(file.name) in stems for file in files):
-            message = "skipped: its name says upright boxes or masks."
+        if folder in runs or any(stem_key(file.name) in stems for file in files):
+            kind = "Ultralytics' output" if folder in runs else "upright boxes, masks or poses"
+            message = f"skipped: its name says {kind}."
             problems.append(Problem(Path(folder), None, message, files=files))
             dropped.update(files)
     return dataclasses.replace(listing, files=[f for f in listing.files if f not in dropped])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rotdet.data.records import Problem
 from rotdet.labels.image_lists import Lists, description_members, list_members
-from rotdet.labels.pairing import Entry, repeated_images
+from rotdet.labels.pairing import Entry, repeats
 from rotdet.labels.sources import Source
 from rotdet.labels.split_names import split_of
 
@@ -84,19 +84,6 @@ def _unused(entries: Sequence[Entry], what: str, fix: str = "") -> list[Problem]
     return [note._replace(files=list(dict.fromkeys([*note.files, *labels]))) for note in notes]
 
 
-def _repeats(entries: Sequence[Entry], originals: Sequence[Entry]) -> list[Entry]:
-    """Those that show the image of an original or, where there are no images, have its name."""
-    copies = repeated_images(
-        *([e.image for e in group if e.image] for group in (entries, originals))
-    )
-    stems = {entry.stem for entry in originals if not entry.image}
-    return [
-        entry
-        for entry in entries
-        if (entry.image in copies if entry.image else entry.stem in stems)
-    ]
-
-
 def _split_source(
     source: Source, by_name: str | None, problems: list[Problem]
 ) -> dict[str, list[Entry]]:
@@ -130,38 +117,62 @@ def _split_source(
     return {name: [entries[i] for i in sorted(own)] for name, own in members.items() if own}
 
 
+def _set_aside_leaks(sources: Sequence[Source]) -> list[Problem]:
+    """Keeps copies of val and test images out of training. A source's own splits are its choice."""
+    leaks: list[Entry] = []
+    for source in sources:
+        scored = [e for other in sources if other is not source for e in other.among("val", "test")]
+        leaks += repeats(source.among(None, "train", "trainval"), scored)
+        leaks += repeats(source.among(None), source.among("val", "test"))
+    for entry in leaks:
+        entry.split = "unlisted"
+    what = "copies of val or test images are in `unlisted`, which is not used"
+    return _unused(list(dict.fromkeys(leaks)), what)
+
+
+def _drop_relabelled(sources: Sequence[Source]) -> list[Problem]:
+    """Of an image that several sources have in one split, only the last one's labels count."""
+    problems: list[Problem] = []
+    for number, source in enumerate(sources[:-1], 1):
+        stale: list[Entry] = []
+        for splits in (("train", "trainval", "all"), ("val",), ("test",)):
+            later = [entry for other in sources[number:] for entry in other.among(*splits)]
+            stale += repeats([entry for entry in source.among(*splits) if entry.image], later)
+        problems += _unused(stale, "images that a later path labels again are left out")
+        dropped = set(stale)
+        source.entries = [entry for entry in source.entries if entry not in dropped]
+    return problems
+
+
 def split_sources(sources: Sequence[Source], problems: list[Problem]) -> dict[str, list[Entry]]:
     """Sets every entry's split, so that all but the `unlisted` have a use. Returns the lists."""
     lists: dict[str, list[Entry]] = {}
     for source in sources:
         for name, own in _split_source(source, _split_in_name(source, sources), problems).items():
             lists.setdefault(name, []).extend(own)
-    entries = [entry for source in sources for entry in source.entries]
-    told = {entry.split for entry in entries} - {None}
+    for entry in (entry for source in sources for entry in source.entries):
+        if entry.corrects:
+            entry.split = entry.corrects.split
+    told = {entry.split for source in sources for entry in source.entries} - {None}
     training = (
         "trainval" if "trainval" in told and "train" not in told else "train" if told else "all"
     )
-
-    def scored(source: Source) -> list[Entry]:
-        return [entry for entry in source.entries if entry.split in ("val", "test")]
-
-    leaks: set[Entry] = set()
+    problems += _set_aside_leaks(sources)
     for source in sources:
-        foreign = [entry for other in sources if other is not source for entry in scored(other)]
-        leaks.update(
-            _repeats([e for e in source.entries if e.split in (None, "train", "trainval")], foreign)
-        )
-        leaks.update(_repeats([e for e in source.entries if e.split is None], scored(source)))
-    for entry in entries:
-        entry.split = "unlisted" if entry in leaks else entry.split or training
-    what = "copies of val or test images are in `unlisted`, which is not used"
-    problems += _unused([entry for entry in entries if entry in leaks], what)
+        unplaced = source.among(None)
+        if unplaced and source.among("train", "trainval"):
+            problems += _unused(unplaced, f"images in no split are added to `{training}`")
+        for entry in unplaced:
+            entry.split = training
+    problems += _drop_relabelled(sources)
     if {"train", "trainval"} <= told:
-        both = [entry for entry in entries if entry.split == "trainval"]
-        repeats = _repeats(both, [entry for entry in entries if entry.split in ("train", "val")])
-        for entry in set(both).difference(repeats):
+        both = [entry for source in sources for entry in source.among("trainval")]
+        again = repeats(both, [e for source in sources for e in source.among("train", "val")])
+        for entry in set(both).difference(again):
             entry.split = "train"
-        problems += _unused(
-            repeats, "images of trainval that repeat train or val are not used twice"
-        )
-    return lists
+        problems += _unused(again, "images of trainval that repeat train or val are not used twice")
+    kept = {entry.image or entry: entry for source in sources for entry in source.entries}
+    return {
+        name: [kept[key] for key in dict.fromkeys(e.image or e for e in own) if key in kept]
+        for name, own in lists.items()
+    }

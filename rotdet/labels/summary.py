@@ -1,7 +1,8 @@
 """What `rotdet inspect` says about a data set."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from rotdet.console import say
 from rotdet.data.objects import Objects
 from rotdet.data.records import Dataset, Problem, Sample
 from rotdet.errors import InputError
-from rotdet.images.rasters import check_complete
+from rotdet.images.rasters import check_complete, open_image
+from rotdet.labels.samples import image_problem
 
 QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
 ANGLE_EDGES = range(-90, 91, 15)
 _MOST_SHOWN = 5
+_PIXELS_DECODED, _IMAGES_DECODED = 50_000_000, 500
 _TWINS_IOU = 0.8
 _MOST_NEIGHBOURS = 200  # Keeps the search for twins linear, however objects are piled up.
 
@@ -47,16 +50,27 @@ def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float]:
     return dict(zip(QUANTILES, figures, strict=True))
 
 
-def _image_problems(dataset: Dataset, bands: Sequence[int]) -> list[Problem]:
-    """The images that training would refuse."""
+def _to_decode(samples: Sequence[Sample]) -> set[Sample]:
+    """All the images of a small data set, or an even selection that takes a second or two."""
+    small = [s for s in samples if s.image and s.size and math.prod(s.size) <= _PIXELS_DECODED]
+    pixels = sum(math.prod(sample.size or ()) for sample in small)
+    return set(small[:: math.ceil(max(1, pixels / _PIXELS_DECODED, len(small) / _IMAGES_DECODED))])
+
+
+def _image_problems(
+    dataset: Dataset, decoded: Collection[Sample], bands: Sequence[int]
+) -> list[Problem]:
+    """The images that training would refuse. Damage inside a file shows only if it is decoded."""
     problems, broken = [], {problem.file for problem in dataset.problems if problem.fatal}
     for sample in dataset.samples:
         if sample.image and not (broken and sample.image in broken):
             try:
                 check_complete(sample.image, bands)
+                if sample in decoded:
+                    with open_image(sample.image, bands) as raster:
+                        raster.read(0, 0, *raster.size)
             except InputError as error:
-                message = str(error).removeprefix(f"{sample.image}: ")
-                problems.append(Problem(sample.image, None, message, fatal=True))
+                problems.append(image_problem(sample.image, error))
     return problems
 
 
@@ -64,12 +78,9 @@ def _outside(samples: Sequence[Sample], corners: np.ndarray, owners: np.ndarray)
     sizes = np.array([sample.size or (np.inf, np.inf) for sample in samples]).reshape(-1, 2)[owners]
     extent = geometry.bounds(corners)
     outside = ((extent[:, 2:] <= 0) | (extent[:, :2] >= sizes)).any(axis=1) & (sizes[:, 0] < np.inf)
+    message = "{} objects lie wholly outside the image {}."
     return [
-        Problem(
-            samples[i].label_file,
-            None,
-            f"{count} objects lie wholly outside the image {samples[i].name}.",
-        )
+        Problem(samples[i].label_file, None, message.format(count, samples[i].name))
         for i, count in Counter(owners[outside].tolist()).items()
     ]
 
@@ -139,12 +150,13 @@ def summarise(dataset: Dataset, bands: Sequence[int] = ()) -> dict[str, Any]:
         "short side": short,
         "aspect ratio": long / short,
     }
+    decoded = _to_decode(samples)
     problems = [
         *dataset.problems,
         *_upright_note(dataset),
         *_outside(samples, corners, owners),
         *_labelled_twice(samples, boxes, owners),
-        *_image_problems(dataset, bands),
+        *_image_problems(dataset, decoded, bands),
     ]
     return {
         "format": dataset.format,
@@ -153,6 +165,7 @@ def summarise(dataset: Dataset, bands: Sequence[int] = ()) -> dict[str, Any]:
         "lists": {name: len(members) for name, members in dataset.lists.items()},
         "sizes": {name: _spread(values) for name, values in measures.items() if len(values)},
         "angles": np.histogram(np.degrees(theta), ANGLE_EDGES)[0].tolist(),
+        "decoded": len(decoded),
         "problems": [
             {**p._asdict(), "file": str(p.file), "files": list(map(str, p.files))} for p in problems
         ],

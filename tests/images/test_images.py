@@ -271,12 +271,21 @@ def test_a_plain_tiff_is_checked_without_gdal(tmp_path, monkeypatch, endianness,
         check_complete(path)
 
 
-def test_inspect_finds_a_png_that_is_damaged_in_its_middle(tmp_path, cli):
-    path = tmp_path / "a.png"
-    Image.fromarray(RGB).save(path)
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])
+def test_inspect_finds_an_image_that_is_damaged_in_its_middle(tmp_path, cli, name):
+    path = tmp_path / name
+    Image.fromarray(RGB).save(path, compression="tiff_deflate")
     (tmp_path / "a.txt").write_text("1 1 9 1 9 9 1 9 x")
     assert cli("inspect", tmp_path)[0] == 0
     whole = path.read_bytes()
-    path.write_bytes(whole[:1000] + bytes(50) + whole[1050:])
+    path.write_bytes(whole[:1000] + b"\xff\xc0" * 25 + whole[1050:])
     status, printed, said = cli("inspect", tmp_path)
-    assert status == 2 and "a.png: cannot read this image" in printed + said
+    assert status == 2 and f"{name}: cannot read this image" in printed + said
+
+
+def test_inspect_decodes_a_bounded_part_of_large_data_and_says_so(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("rotdet.labels.summary._PIXELS_DECODED", 2 * 40 * 30)
+    for stem in "abcdef":
+        Image.fromarray(RGB).save(tmp_path / f"{stem}.png")
+        (tmp_path / f"{stem}.txt").write_text("1 1 9 1 9 9 1 9 x")
+    assert "the start and end of 6 images, and all of 2." in cli("inspect", tmp_path)[1]

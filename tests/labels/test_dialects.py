@@ -87,6 +87,8 @@ RUNS, PACKED = (
 # The files, then the one object's outline and those of its fields that are not blank.
 READ = {
     "voc upright": (voc(bndbox=EDGES, truncated=1, angle=0, pose="Left"), LEVEL, {"upright": True}),
+    "voc from makesense": (voc(polygon=CORNERS, difficult="Unspecified"), TURNED, {}),
+    "coco words": (coco(segmentation=[XY], attributes=["difficult"]), TURNED, {"ignore": True}),
     "voc corners from 0": (voc(bndbox=CORNERS), TURNED, {}),
     "voc corners beside an angle": (voc(bndbox=EDGES, polygon=CORNERS, angle=29), TURNED, {}),
     "voc ignore": (voc(polygon=CORNERS, ignore="true"), TURNED, {"ignore": True}),
@@ -268,6 +270,7 @@ REFUSED = [
     ({"a.txt": "0 50 30 40 20"}, "not fractions"),
     ({"a.txt": f"{ROW} 1 ship"}, "ends in '1 ship'"),
     ({"a.txt": f"{ROW} ship 0 1"}, "ends in 'ship 0 1'"),
+    ({"Task1_ship.txt": f"a 0.9 {ROW}\na 0.001 {ROW}"}, "1 detections score under 0.05"),
     ({"a.txt": f"{ROW} 0.93"}, "ends in '0.93'"),
     (icdar("1\xa0093;115;1\xa0219;115;1\xa0219;150;1\xa0093;150;PIER"), "inside numbers"),
     (icdar("1 093\t115\t1 219\t115\t1 219\t150\t1 093\t150\tPIER"), "inside numbers"),

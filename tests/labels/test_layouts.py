@@ -342,6 +342,7 @@ def test_mixed_formats_are_read_by_folder_or_named_as_the_cause(tmp_path):
 def test_several_paths_are_one_data_set(tmp_path, cli):
     files = dota("first/train/a", "first/test/b") | yolo("more/", "a", "c", number=1)
     write_tree(tmp_path, files | {"more/classes.txt": "SHIP\ncar", "more/labels/b.txt": ""})
+    write_tree(tmp_path, {"more/images/a.png": (50, 40)})  # Another image of the same name.
     (tmp_path / "more/images/b.png").write_bytes((tmp_path / "first/test/b.png").read_bytes())
     dataset = read_dataset([tmp_path / "first", tmp_path / "more", tmp_path / "first/train"])
     assert (dataset.format, dataset.classes) == ("dota+yolo", ("ship", "car"))
@@ -360,6 +361,91 @@ def test_a_renamed_copy_of_a_labelled_image_is_neither_background_nor_trained_on
         (tmp_path / f"{copy}.png").write_bytes((tmp_path / f"{original}.png").read_bytes())
     dataset = read_dataset([tmp_path / "own", tmp_path / "found"])
     assert names(dataset) == {"train": ["a", "day_c"], "test": ["b"], "unlisted": ["test_b"]}
+    assert_all_accounted_for(dataset, tmp_path)
+
+
+def test_a_later_path_replaces_the_labels_of_an_image_that_it_repeats(tmp_path):
+    files = dota("old/train/a", "old/train/b", "old/val/c", name="stale")
+    write_tree(tmp_path, files | dota("new/train/a", "new/val/c", name="fixed"))
+    dataset = read_dataset([tmp_path / "old", tmp_path / "new"])
+    assert names(dataset) == {"train": ["b", "a"], "val": ["c"]}
+    assert objects(dataset) == {"a": ["fixed"], "b": ["stale"], "c": ["fixed"]}
+    assert_all_accounted_for(dataset, tmp_path)
+
+
+def test_corrections_without_images_keep_their_splits_and_lists(tmp_path):
+    lists = {"old/train.txt": "a\nb", "old/test.txt": "c\nd", "old/inshore.txt": "c"}
+    fixes = {f"new/{stem}.txt": f"{ROW} fixed" for stem in "ac"}
+    write_tree(tmp_path, dota(*(f"old/{stem}" for stem in "abcd"), name="stale") | lists | fixes)
+    dataset = read_dataset([tmp_path / "old", tmp_path / "new"])
+    assert names(dataset) == {"train": ["b", "a"], "test": ["d", "c"]}
+    assert objects(dataset) == {"a": ["fixed"], "b": ["stale"], "c": ["fixed"], "d": ["stale"]}
+    assert dataset.lists["inshore"] == dataset.splits["test"][1:]
+
+
+@pytest.mark.parametrize(
+    ("folder", "split"),
+    [("testset", "test"), ("TestImages", "test"), ("test-dev", "test"), ("eval", "val")],
+)
+def test_other_spellings_of_a_split_are_not_trained_on(tmp_path, folder, split):
+    dataset = read_dataset(write_tree(tmp_path, dota("train/a", f"{folder}/b", "latest/c")))
+    assert names(dataset) == {"train": ["c", "a"], split: ["b"]}
+    assert "in no split are added to `train`: 1" in dataset.problems[0].message
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"train_list.txt": "a.png", "val_list.txt": "b.png"},
+        {"train.txt": "./images/a.png ./notes/a.xml", "valid.txt": "./images/b.png ./notes/b.xml"},
+        {
+            f"ImageSets/{task}/{split}.txt": stem
+            for task, stems in (("Main", "ab"), ("Segmentation", "ba"))
+            for split, stem in zip(("train", "val"), stems, strict=True)
+        },
+    ],
+)
+def test_lists_as_other_toolkits_write_them(tmp_path, lists):
+    dataset = read_dataset(write_tree(tmp_path, dota("a", "b") | lists))
+    assert names(dataset) == {"train": ["a"], "val": ["b"]}
+
+
+def test_a_tables_split_column_is_followed(tmp_path):
+    rows = ["image class split x1 y1 x2 y2 x3 y3 x4 y4", f"a x train {ROW}", f"b x Test {ROW}"]
+    files = {"a.png": SIZE, "b.png": SIZE, "all.csv": "\n".join(rows).replace(" ", ",")}
+    dataset = read_dataset(write_tree(tmp_path, files))
+    assert names(dataset) == {"train": ["a"], "test": ["b"]}
+    assert all(sample.image for sample in dataset.samples)
+
+
+def test_what_ultralytics_predicted_inside_the_data_is_not_trained_on(tmp_path):
+    files = yolo("train/", "a") | yolo("runs/obb/predict/", "z")
+    dataset = read_dataset(write_tree(tmp_path, files))
+    assert names(dataset) == {"train": ["a"]}
+    assert_all_accounted_for(dataset, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "classes", [{"_darknet.labels": "car\nship"}, {"classes.txt": "1: ship\n2: car"}]
+)
+def test_other_class_lists_name_yolo_numbers(tmp_path, classes):
+    files = {"a.png": SIZE, "a.txt.txt": f"1 {FRACTIONS}"}  # As Notepad may name it.
+    assert objects(read_dataset(write_tree(tmp_path, files | classes))) == {"a": ["ship"]}
+
+
+def test_cocos_captions_and_unlabelled_test_images_do_no_harm(tmp_path):
+    def coco(stem, **more):
+        images, categories = [{"id": 1, "file_name": stem}], [{"id": 1, "name": "ship"}]
+        return json.dumps({"images": images, "categories": categories, **more})
+
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 30, 40]}
+    files = {
+        "train.json": coco("a", annotations=[box]),
+        "captions_train.json": coco("a", annotations=[{"image_id": 1, "caption": "A ship."}]),
+        "test.json": coco("b"),
+    }
+    dataset = read_dataset(write_tree(tmp_path, files | {"a.png": SIZE, "b.png": SIZE}))
+    assert objects(dataset) == {"a": ["ship"]}
     assert_all_accounted_for(dataset, tmp_path)
 
 

@@ -22,6 +22,10 @@ RINGS = [in_utm(SHIP), in_utm(BOAT)]
 CLASSES = ("=ship", "båt, small")
 
 
+def ignored(labels):
+    return [row in labels.fields.get("ignore", ()) for row in range(len(labels.names))]
+
+
 def read(folder):
     """Each raster's labels, by its path in the folder, and the notes."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -58,7 +62,7 @@ def test_labels_in_another_crs_come_out_in_pixels(folder, suffix, crs):
     write_layer(folder / f"drawn.{suffix}", shapes, crs, **columns)
     before = sorted(folder.iterdir())
     labels = read(folder)[0]["quay.tif"]
-    assert (labels.names, labels.ignore) == (["ship", "båt"], [False, True])
+    assert (labels.names, ignored(labels)) == (["ship", "båt"], [False, True])
     assert_same_outlines(labels.outlines, [SHIP, BOAT])
     assert sorted(folder.iterdir()) == before
 
@@ -70,7 +74,7 @@ def test_one_file_labels_every_raster_under_it_and_the_rest_is_reported(folder):
     rings = [in_utm(corners) for corners in (SHIP, astride, far)]
     write_layer(folder / "all.gpkg", rings, kind=["a", "b", "c"])
     found, notes = read(folder)
-    assert {image: (own.names, own.ignore) for image, own in found.items()} == {
+    assert {image: (own.names, ignored(own)) for image, own in found.items()} == {
         "quay.tif": (["a", "b"], [False, False]),
         "east.tif": (["b"], [True]),
     }
@@ -207,7 +211,7 @@ def test_what_is_written_opens_in_gdal_and_reads_back(folder, write, crs):
     assert columns["length_m"][0] == pytest.approx(48, rel=0.001)
     found, _ = read(folder)
     for name in ("later.tif", "quay.tif"):
-        assert (tuple(found[name].names), found[name].ignore) == (CLASSES, [False, True])
+        assert (tuple(found[name].names), ignored(found[name])) == (CLASSES, [False, True])
         assert found[name].fields["scores"] == {0: 0.75}
         assert_same_outlines(found[name].outlines, [SHIP, BOAT])
 
@@ -238,7 +242,7 @@ def test_a_table_has_pixels_for_all_and_metres_for_maps(folder):
         file = LabelFile(folder / "a.csv", content.encode())
         found = list(table.FORMAT.read(file))
         assert table.FORMAT.recognises([file]) and not file.problems
-        assert [(own.image.stem, tuple(own.names), own.ignore) for own in found] == [
+        assert [(own.image.stem, tuple(own.names), ignored(own)) for own in found] == [
             (name, CLASSES, [False, True]) for name in ("quay", "v1.2")
         ]
         assert found[1].fields["scores"] == {0: 0.75}

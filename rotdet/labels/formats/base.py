@@ -54,6 +54,14 @@ class LabelFile:
             line = self.content.count(b"\n", 0, error.start) + 1
             raise LabelError("is not UTF-8 text. Save it as UTF-8.", line) from None
 
+    def lines(self) -> list[str]:
+        """The lines without the spaces around them. A fault is raised at once."""
+        lines = []
+        with self.at(None):
+            lines = [line.strip() for line in self.text.rstrip().splitlines()]
+        self.raise_problems()
+        return lines
+
     def note(self, message: str, line: int | None = None, fatal: bool = False) -> None:
         message = f"{self._place}: {message}" if self._place else message
         self.problems.append(Problem(self.path, line or self.line, message, fatal))
@@ -96,9 +104,9 @@ class ImageLabels:
 
     @classmethod
     def named_after(cls, file: LabelFile, prefix: str = "") -> "ImageLabels":
-        """For the image `a.jpg`, a file may be named `a.txt` or `a.jpg.txt`, after any `prefix`."""
+        """For `a.jpg`, a file may be `a.txt`, `a.jpg.txt` or `a.txt.txt`, after a `prefix`."""
         stem, _, suffix = file.path.name.rpartition(".")
-        if stem.lower().endswith(IMAGE_SUFFIXES):
+        if stem.lower().endswith((*IMAGE_SUFFIXES, f".{suffix.lower()}")):
             stem = stem.rpartition(".")[0]
         if stem.lower().startswith(prefix):
             stem = stem[len(prefix) :]
@@ -108,10 +116,6 @@ class ImageLabels:
     def shares_file(self) -> bool:
         """Whether its file names the image, as COCO's does, rather than being named after it."""
         return self.image.suffix != self.file.path.suffix
-
-    @property
-    def ignore(self) -> list[bool]:
-        return [row in self.fields.get("ignore", ()) for row in range(len(self.names))]
 
     def add(self, outline: Sequence[float], name: str, ignore: bool = False, **fields: Any) -> None:
         """Adds an object at the file's current line. `outline` is x1, y1, x2, y2 and so on.
@@ -196,8 +200,14 @@ def box_outline(cx: float, cy: float, w: float, h: float, theta: float) -> list[
     return [value for corner in corners for value in (corner.real, corner.imag)]
 
 
-def upright_outline(left: float, top: float, right: float, bottom: float) -> list[float]:
-    return [left, top, right, top, right, bottom, left, bottom]
+def edges_outline(
+    left: float, top: float, right: float, bottom: float, degrees: float = 0
+) -> list[float]:
+    """The corners of a box with these edges, once it is turned clockwise about its centre."""
+    if not degrees:
+        return [left, top, right, top, right, bottom, left, bottom]
+    centre = (left + right) / 2, (top + bottom) / 2
+    return box_outline(*centre, right - left, bottom - top, math.radians(degrees))
 
 
 def radians(angle: float) -> float:
@@ -206,6 +216,7 @@ def radians(angle: float) -> float:
     return angle
 
 
+@functools.lru_cache(maxsize=1 << 16)  # DOTA's results name each image again for every class.
 def image_path(text: str) -> Path:
     """An image's path as any system writes it."""
     path = Path(text.strip().replace("\\", "/"))

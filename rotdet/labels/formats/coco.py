@@ -16,8 +16,8 @@ from rotdet.labels.formats.base import (
     OutputImage,
     Writer,
     box_outline,
+    edges_outline,
     image_path,
-    upright_outline,
 )
 from rotdet.labels.formats.documents import group, load_json, numbers, text
 from rotdet.labels.formats.leftovers import account_for
@@ -77,14 +77,14 @@ def outline_of(annotation: Any) -> tuple[list[float], bool]:
     if (mode, len(box)) == (_XYWHA, 5):  # In degrees, counter-clockwise.
         return box_outline(box[0], box[1], box[2], box[3], -math.radians(box[4])), False
     if (mode, len(box)) == (_XYXY, 4):
-        return upright_outline(*box), True
+        return edges_outline(*box), True
     if (mode, len(box)) != (_XYWH, 4):
         raise LabelError(
             f"`bbox` has {len(box)} numbers, and no `bbox_mode` that says what they are. {_FIX}; "
             'or for cx, cy, w, h and degrees counter-clockwise, add "bbox_mode": 4.'
         )
     # CVAT keeps a box's turn in this attribute.
-    degrees = documents.optional_number(group(annotation, "attributes", dict), "rotation")
+    degrees = documents.optional_number(_attributes(annotation), "rotation")
     x, y, w, h = box
     outline = box_outline(x + w / 2, y + h / 2, w, h, math.radians(degrees or 0))
     return outline, degrees is None
@@ -114,8 +114,21 @@ def _is_slanted(outline: Sequence[float]) -> bool:
     return len(set(outline[::2])) > 2 or len(set(outline[1::2])) > 2
 
 
+def _attributes(annotation: Any) -> dict[str, Any]:
+    """CVAT's fields, or a list of the words that apply."""
+    words = annotation.get("attributes")
+    if isinstance(words, list) and all(isinstance(word, str) for word in words):
+        return dict.fromkeys(words, True)
+    return group(annotation, "attributes", dict)
+
+
 def _read(file: LabelFile) -> Iterator[ImageLabels]:
     content = load_json(file)
+    # The official download also has lists of test images, and captions.
+    if b'"category_id"' not in file.content and (
+        b'"annotations"' not in file.content or b'"caption"' in file.content
+    ):
+        return
     names = _classes(content)
     classes, images = list(names.values()), {}
     for number, image in enumerate(group(content, "images", list, required=True), 1):
@@ -143,7 +156,7 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
     for place, item, outline, upright, has_polygon in annotations:
         with file.at(None, place):
             fix = "" if has_polygon and outlined else _FIX
-            attributes = group(item, "attributes", dict)
+            attributes = _attributes(item)
             # CVAT, which always writes attributes, marks every mask as a crowd.
             is_cvat_mask = "attributes" in item and isinstance(item.get("segmentation"), dict)
             ignore = account_for(item, (*_KNOWN, "iscrowd") if is_cvat_mask else _KNOWN, fix)

@@ -19,6 +19,7 @@ from rotdet.labels.formats.base import (
     Writer,
     box_outline,
     containing,
+    edges_outline,
     image_path,
 )
 from rotdet.labels.formats.leftovers import account_for
@@ -49,9 +50,7 @@ def _outline(shape: Element, degrees: float) -> list[float]:
         return box_outline(cx, cy, 2 * rx, 2 * ry, math.radians(degrees))
     if shape.tag != "box":
         raise LabelError(f"a <{shape.tag}> has no one outline. Draw it as a box or a polygon.")
-    left, top, right, bottom = numbers_of(shape, "xtl", "ytl", "xbr", "ybr")
-    centre = (left + right) / 2, (top + bottom) / 2
-    return box_outline(*centre, right - left, bottom - top, math.radians(degrees))
+    return edges_outline(*numbers_of(shape, "xtl", "ytl", "xbr", "ybr"), degrees)
 
 
 def _add(labels: ImageLabels, shape: Element, name: str) -> None:

@@ -52,17 +52,21 @@ def group(record: Any, key: str, kind: type[T], required: bool = False) -> T:
     return kind()
 
 
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    # JSON can spell half of a UTF-16 pair, which no file or terminal takes.
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()
+
+
 def text(record: Any, key: str, default: str | None = None) -> str:
     """A field that is text, or a whole number that serves as a name."""
     value = _value(record, key)
     if value is None and default is not None:
         return default
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, str | int):
+    if not (isinstance(value, str | int) or (isinstance(value, float) and value.is_integer())):
         raise _wrong(key, value, "text")
-    # JSON can spell half of a UTF-16 pair, which no file or terminal takes.
-    return str(value).strip().encode(errors="replace").decode()
+    return as_text(value)
 
 
 def _number(key: str, value: Any) -> float:

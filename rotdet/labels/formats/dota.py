@@ -3,9 +3,12 @@
 import dataclasses
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
+
+import numpy as np
 
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample
@@ -122,10 +125,10 @@ def _of_version(version: str, paths: list[Path]) -> list[Path]:
     return exclusive or own or plain or paths
 
 
-def result_rows(file: LabelFile) -> Iterator[tuple[int, str, list[float]]]:
+def _result_rows(file: LabelFile) -> Iterator[tuple[int, str, list[float]]]:
     """The line, the image and `score x1 y1 ... x4 y4` of each row of a `Task1_<class>.txt`."""
     for number, fields, line in rows(file, comments=False):
-        file.line, image = number, fields[0]
+        file.line, image = number, fields[0]  # For any error.
         if len(fields) != 10:
             # The image's name may hold spaces or commas: it is all that precedes nine numbers.
             named = re.fullmatch(r"\s*+(.{1,999}?)(?:[\s,;]++[-+.\w]++){9}[\s,;]*", line)
@@ -134,24 +137,47 @@ def result_rows(file: LabelFile) -> Iterator[tuple[int, str, list[float]]]:
                 raise LabelError(f"expected `{_RESULT_LAYOUT}`.")
             image = named[1].strip('"')
         yield number, image, numbers(fields[-9:], 9, _RESULT_LAYOUT)
-
-
-def _read_results(file: LabelFile) -> Iterator[ImageLabels]:
-    name = unquote(file.path.stem[len(RESULT_PREFIX) :])
-    images: dict[str, ImageLabels] = {}
-    doubtful = 0
-    for _, image, (score, *outline) in result_rows(file):
-        if image not in images:
-            images[image] = ImageLabels(file, image_path(image))
-        images[image].add(outline, name, scores=score)
-        doubtful += score < _DOUBTFUL_SCORE
     file.line = None
-    if doubtful:
-        file.note(
-            f"{doubtful} detections score under {_DOUBTFUL_SCORE}, as AP needs, and count as "
-            "labels. To leave them out, predict with --min-score."
+
+
+def read_detections(file: LabelFile, name: str) -> list[ImageLabels]:
+    """A file of results for the class `name`, checked all at once: it may have a million rows."""
+    found = list(_result_rows(file))
+    values = np.array([row for _, _, row in found]).reshape(-1, 9)
+    if (wild := np.flatnonzero(~(np.abs(values).sum(axis=1) < 1e12))).size:
+        raise LabelError("a score or coordinate is not a finite number.", found[wild[0]][0])
+    if found and values[:, -1].max() <= 1 < values[:, 0].max():
+        message = "seems to end in the score. Put it second: `image score x1 y1 ... x4 y4`."
+        raise LabelError(message, found[0][0])
+    if found and values[:, 1:].max() <= 1:
+        raise LabelError("has corners from 0 to 1. Give them in pixels.", found[0][0])
+    members = defaultdict(list)
+    for line, image, row in found:
+        members[image].append((line, row))
+    return [
+        ImageLabels(
+            file,
+            image_path(image),
+            outlines=[row[1:] for _, row in own],
+            names=[name] * len(own),
+            lines=[line for line, _ in own],
+            fields={"scores": {index: row[0] for index, (_, row) in enumerate(own)}},
         )
-    yield from images.values()
+        for image, own in members.items()
+    ]
+
+
+def _read_results(file: LabelFile) -> list[ImageLabels]:
+    """Results as labels. Those made for AP are mostly false, and do not say where to cut off."""
+    images = read_detections(file, unquote(file.path.stem[len(RESULT_PREFIX) :]))
+    scores = [score for labels in images for score in labels.fields["scores"].values()]
+    if doubtful := sum(score < _DOUBTFUL_SCORE for score in scores):
+        file.note(
+            f"{doubtful} detections score under {_DOUBTFUL_SCORE}, as AP needs, and would be false "
+            "labels. Predict again with --format labelme, or with --min-score 0.5.",
+            fatal=True,
+        )
+    return images
 
 
 def _join_classes(parts: list[ImageLabels]) -> list[ImageLabels]:

@@ -1,8 +1,6 @@
 """Label Studio: a list of tasks, with regions in percent of the image, as JSON, JSON-MIN or CSV."""
 
-import csv
 import functools
-import io
 import json
 import math
 import re
@@ -15,7 +13,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from rotdet.images.rasters import IMAGE_SUFFIXES
 from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import (
-    MAX_FILE_BYTES,
     Files,
     Format,
     ImageLabels,
@@ -29,6 +26,7 @@ from rotdet.labels.formats.base import (
 )
 from rotdet.labels.formats.documents import group, load_json, number, numbers, parse_json, text
 from rotdet.labels.formats.leftovers import IGNORE_FLAG, account_for, plain
+from rotdet.labels.formats.rows import csv_rows
 from rotdet.labels.formats.shapes import Shape, shapes_of
 
 _NUMBERS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation")
@@ -174,22 +172,9 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
 
 
 def _read_csv(file: LabelFile) -> Iterator[ImageLabels]:
-    csv.field_size_limit(MAX_FILE_BYTES - 1)
-    lines = list(io.StringIO(file.text.replace("\0", ""), newline=""))
-    start = next((i for i, line in enumerate(lines) if "annotation_id" in line.lower()), None)
-    if start is None:
-        raise LabelError("has no column `annotation_id`. Export it from Label Studio again.")
-    delimiter = max(",;\t|", key=lines[start].count)
-    header, *rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    keys = [name.strip().lower() for name in header]
     tasks: list[dict[str, Any]] = []
-    for row in (row for row in rows if any(map(str.strip, row))):
-        if len(row) < len(keys) or any(row[len(keys) :]):
-            raise LabelError(
-                f"task {len(tasks) + 1} has other columns than the header. Export as JSON."
-            )
-        cells = (parse_json(cell) if _LIST.match(cell) else cell.strip() for cell in row)
-        tasks.append(dict(zip(keys, cells, strict=False)))
+    for _, row in csv_rows(file, ["annotation_id"]):
+        tasks.append({k: parse_json(v) if _LIST.match(v) else v.strip() for k, v in row.items()})
         if any(isinstance(cell, str) and _SIZE[0] in cell for cell in tasks[-1].values()):
             raise LabelError(f"task {len(tasks)} has damaged regions. Export as JSON.")
     return _read_tasks(file, tasks)

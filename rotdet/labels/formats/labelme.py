@@ -18,8 +18,8 @@ from rotdet.labels.formats.base import (
     OutputImage,
     Writer,
     containing,
+    edges_outline,
     image_path,
-    upright_outline,
 )
 from rotdet.labels.formats.documents import group, load_json, numbers, text
 from rotdet.labels.formats.leftovers import account_for
@@ -40,12 +40,12 @@ def _outline(kind: str, points: list[float]) -> tuple[list[float], bool]:
         return points, False
     if kind == "rectangle" and count == 2:
         (left, right), (top, bottom) = sorted(points[::2]), sorted(points[1::2])
-        return upright_outline(left, top, right, bottom), True
+        return edges_outline(left, top, right, bottom), True
     if kind == "rectangle" and count == 4:
         return points, len(set(points[::2])) <= 2
     if kind == "circle" and count == 2:
         x, y, radius = *points[:2], math.dist(points[:2], points[2:])
-        return upright_outline(x - radius, y - radius, x + radius, y + radius), True
+        return edges_outline(x - radius, y - radius, x + radius, y + radius), True
     raise LabelError(
         f"`shape_type` is {kind[:40]!r}, with {count:g} points. Draw it as a polygon or a box."
     )

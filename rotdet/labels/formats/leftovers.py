@@ -24,6 +24,7 @@ _GEOMETRY = re.compile(
     r"|^(ang|rot|deg|rad|yaw|phi|alpha|tilt|r|a|t|pts|(cos|sin)(ine|2?[at])?|c?[xy]\d?)$"
 )
 _NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*")
+_BLANKS = (None, "", "Unspecified", "None")  # As makesense.ai and Python scripts fill in VOC's.
 _FEWEST_COORDINATES = 4
 _MOST_VALUES = 10_000  # How much of one field is looked at.
 
@@ -64,7 +65,7 @@ def account_for(fields: Mapping[str, Any], known: Collection[str], outline_fix: 
     """
     ignore = False
     for key, value in fields.items():
-        if key in known or value is None or value == "":
+        if key in known or value in _BLANKS:
             continue
         name = plain(key)
         state = None if isinstance(value, dict | list) else flag(str(value).strip())

@@ -1,11 +1,12 @@
 """What the features of a map layer mean as labels: their outlines, classes and flags."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rotdet.labels.formats.base import LabelError, LabelFile
+from rotdet.labels.formats.documents import as_text
 from rotdet.labels.formats.leftovers import IGNORE_FLAG, account_for, plain
 from rotdet.labels.formats.map_files import Layer
 from rotdet.labels.formats.rows import is_number
@@ -31,18 +32,11 @@ class Feature(NamedTuple):
     image: str
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    # JSON can spell half of a UTF-16 pair, which no file or terminal takes.
-    return "" if value is None else str(value).strip().encode(errors="replace").decode()
-
-
 def _attributes(layer: Layer) -> dict[str, list[str]]:
     """The columns that hold anything, as text, under plain names."""
     columns: dict[str, list[str]] = {}
     for key, values in layer.columns.items():
-        texts = [_text(value) for value in values]
+        texts = list(map(as_text, values))
         # Where two spellings of a name were used, each feature has the one that it filled in.
         earlier = columns.get(name := plain(key), texts)
         if any(texts):

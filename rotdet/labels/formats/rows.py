@@ -1,10 +1,12 @@
 """Lines of numbers in text files, as people save them."""
 
+import csv
+import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from rotdet.labels.formats.base import LabelError, LabelFile
+from rotdet.labels.formats.base import MAX_FILE_BYTES, LabelError, LabelFile
 
 _SEPARATORS = str.maketrans(',;|"\xa0', "     ")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -13,6 +15,7 @@ _GROUPED = re.compile(r"""\s*"?-?\d{1,3}([ \xa0\u202f\u2009'\u2019]\d{3})+([.,]\
 _SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
 _OTHER_SEPARATOR = re.compile(r"[,;|\t]")
 _LONGEST_LINE = 100_000
+_TITLE_LINES = 10
 _METADATA = ("imagesource", "gsd", "acquisition")
 _COORDINATE_NAME = re.compile(r"[xy]_?[0-4]")
 _FLAGS = {"false": False, "no": False, "true": True, "yes": True}
@@ -79,6 +82,44 @@ def first_rows(files: Sequence[LabelFile]) -> list[list[str]]:
         with trial.at(None):
             found += [fields for _, fields, _ in itertools.islice(rows(trial), 5)]
     return found
+
+
+def _column_names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().casefold() for cell in cells]
+
+
+def csv_header(text: str, needed: Sequence[str]) -> tuple[int, str] | None:
+    """The number of the line that names the `needed` columns, and its separator."""
+    for number, line in enumerate(text[:10_000].splitlines()[:_TITLE_LINES], 1):
+        for separator in ",;\t|":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if set(needed) <= set(_column_names(cells)):
+                return number, separator
+    return None
+
+
+def csv_rows(file: LabelFile, needed: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """The line of each row of a table, and its cells under their columns' names in lower case."""
+    if (found := csv_header(file.text, needed)) is None:
+        raise LabelError(f"needs a first row that names the columns {', '.join(needed)}.")
+    start, separator = found
+    csv.field_size_limit(MAX_FILE_BYTES - 1)
+    text = io.StringIO(file.text, newline="")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    columns: list[str] = []
+    try:
+        for cells in reader:
+            if (line := reader.line_num) == start:
+                columns = _column_names(cells)
+                if repeated := [name for name in needed if columns.count(name) > 1]:
+                    raise LabelError(f"has two columns named {repeated[0]}. Remove one.", start)
+            elif columns and any(map(str.strip, cells)) and _column_names(cells) != columns:
+                if len(cells) < len(columns) or any(cells[len(columns) :]):
+                    file.note(f"has {len(cells)} cells for {len(columns)} columns.", line, True)
+                else:
+                    yield line, dict(zip(columns, cells, strict=False))
+    except csv.Error:
+        raise LabelError("is not valid CSV. Check its quotes.", reader.line_num) from None
 
 
 def _refuse_split_numbers(line: str, count: int) -> None:

@@ -1,7 +1,5 @@
 """One CSV file with a row for each object: its corners in pixels and, on a map, its size."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -16,31 +14,18 @@ from rotdet.images.georeference import Georeference
 from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, image_path
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.maps import ground_columns, label_columns
-from rotdet.labels.formats.rows import is_number
+from rotdet.labels.formats.rows import csv_header, csv_rows, is_number
+from rotdet.labels.split_names import split_called
 
 _CORNERS = tuple(f"{axis}{number}" for number in "1234" for axis in "xy")
 _NEEDED = ("image", "class", *_CORNERS)
 _BOX = ("centre_x", "centre_y", "length_px", "width_px", "angle")
 _GROUND = ("crs", "east", "north", "length_m", "width_m", "bearing")
-_TITLE_LINES = 10
-
-
-def _names(cells: Sequence[str]) -> list[str]:
-    return [cell.strip().casefold() for cell in cells]
-
-
-def _header(text: str) -> tuple[int, str] | None:
-    """The number of the line that names the columns, and its separator."""
-    for number, line in enumerate(text[:10_000].splitlines()[:_TITLE_LINES], 1):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if set(_NEEDED) <= set(_names(cells)):
-                return number, separator
-    return None
 
 
 def _recognises(files: Sequence[LabelFile]) -> bool:
-    return any(_header(file.content[:10_000].decode("utf-8-sig", "replace")) for file in files)
+    starts = (file.content[:10_000].decode("utf-8-sig", "replace") for file in files)
+    return any(csv_header(start, _NEEDED) for start in starts)
 
 
 def _unguarded(cell: str) -> str:
@@ -57,35 +42,22 @@ def _number(row: dict[str, str], column: str) -> float:
 def _add(row: dict[str, str], file: LabelFile, images: dict[str, ImageLabels]) -> None:
     if not row["image"]:
         raise LabelError("has no image. Give its name.")
-    key = unicodedata.normalize("NFC", row["image"]).casefold()
+    path = image_path(row["image"])
+    if split := split_called(row.get("split") or row.get("subset") or ""):
+        path = split / path  # As if it lay in that split's folder.
+    key = unicodedata.normalize("NFC", f"{split}/{row['image']}").casefold()
     if key not in images:
-        images[key] = ImageLabels(file, image_path(row["image"]))
+        images[key] = ImageLabels(file, path)
     outline = [_number(row, column) for column in _CORNERS]
     score = _number(row, "score") if row.get("score") else None
     images[key].add(outline, row["class"], account_for(row, _NEEDED), scores=score)
 
 
 def _read(file: LabelFile) -> list[ImageLabels]:
-    if (found := _header(file.text)) is None:
-        raise LabelError(f"needs a first row that names the columns {', '.join(_NEEDED)}.")
-    start, separator = found
-    text = io.StringIO(file.text, newline="")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    columns: list[str] = []
     images: dict[str, ImageLabels] = {}
-    try:
-        for cells in reader:
-            if reader.line_num == start:
-                columns = _names(cells)
-                if repeated := [name for name in _NEEDED if columns.count(name) > 1]:
-                    raise LabelError(f"has two columns named {repeated[0]}. Remove one.", start)
-            elif columns and any(map(str.strip, cells)) and _names(cells) != columns:
-                with file.at(reader.line_num):
-                    if len(cells) < len(columns) or any(cells[len(columns) :]):
-                        raise LabelError(f"has {len(cells)} cells for {len(columns)} columns.")
-                    _add(dict(zip(columns, map(_unguarded, cells), strict=False)), file, images)
-    except csv.Error:
-        raise LabelError("is not valid CSV. Check its quotes.", reader.line_num) from None
+    for line, row in csv_rows(file, _NEEDED):
+        with file.at(line):
+            _add({name: _unguarded(cell) for name, cell in row.items()}, file, images)
     return list(images.values())
 
 

@@ -13,8 +13,8 @@ from rotdet.labels.formats.base import (
     LabelFile,
     box_outline,
     containing,
+    edges_outline,
     radians,
-    upright_outline,
 )
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.markup import fields_of, line_of, numbers_of, parse, size_of, text_of
@@ -40,7 +40,7 @@ def _listed(*values: float) -> list[float]:
 
 # The fields that a shape may have, and the outline that their numbers mean.
 _DIALECTS: dict[tuple[str, ...], Callable[..., list[float]]] = {
-    _UPRIGHT: upright_outline,
+    _UPRIGHT: edges_outline,
     _ROLABELIMG: _turned,
     _SSDD: lambda cx, cy, w, h, degrees: box_outline(cx, cy, w, h, math.radians(degrees)),
     tuple(f"{axis}_{corner}" for corner in _DIOR_CORNERS for axis in "xy"): _listed,
@@ -99,10 +99,7 @@ def _add(labels: ImageLabels, item: Element, long_side_is_h: bool) -> None:
     known = (*_SHAPES, "name", "part", "actions", *(["attributes"] if attributes else []))
     if upright and "rotation" in attributes:  # CVAT's: degrees clockwise about the centre.
         degrees = documents.number(attributes, "rotation")
-        left, top, _, _, right, bottom, _, _ = outline
-        centre = (left + right) / 2, (top + bottom) / 2
-        outline = box_outline(*centre, right - left, bottom - top, math.radians(degrees))
-        upright = False
+        outline, upright = edges_outline(*outline[:2], *outline[4:6], degrees), False
         del attributes["rotation"]
     fix = _FIX if dialect in (_UPRIGHT, _ROLABELIMG, _SSDD) else ""
     ignore = account_for(fields, known, fix) | account_for(attributes, (), fix)
