@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from rotdet.detectors.anchors import namespace_for
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.detectors.quality import QualityStage
 from rotdet.detectors.stage import Batch, Stage
@@ -20,14 +21,15 @@ _SHAPES = {"light": (3, 48), "resnet18": (3, 48), "resnet34": (4, 128), "resnet5
 
 def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
     """The numbers of each anchor and of those around it. At a map's border, some repeat."""
-    found, first = [], 0
-    for grid in grids:
-        numbers = first + np.arange(np.prod(grid)).reshape(grid)
-        padded = np.pad(numbers, [(1, 1), (1, 1), (0, 0)], "edge")
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (0, 1))
-        found.append(np.roll(windows.reshape(-1, 9), -4, axis=1))
-        first += numbers.size
-    return np.concatenate(found)
+    xp, found, first = namespace_for(grids), [], 0
+    down, across = np.roll(np.indices((3, 3)).reshape(2, 9) - 1, -4, axis=1)
+    for rows, columns, per_cell in grids:
+        y = xp.clip(xp.arange(rows)[:, None, None, None] + down, 0, rows - 1)
+        x = xp.clip(xp.arange(columns)[:, None, None] + across, 0, columns - 1)
+        numbers = (y * columns + x) * per_cell + np.arange(per_cell)[:, None]
+        found.append(first + numbers.reshape(-1, 9))
+        first += rows * columns * per_cell
+    return xp.concatenate(found)
 
 
 class AnchorFree(Network):

@@ -4,10 +4,17 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+
+def namespace_for(grids: Sequence[Sequence[int]]) -> Any:
+    """NumPy, which makes constants, unless an export has left the size of the image open."""
+    return jnp if any(map(jax.export.is_symbolic_dim, itertools.chain(*grids))) else np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,19 +41,21 @@ class Anchors:
                 for size, ratio, angle in itertools.product(sizes, self.ratios, self.angles or (0,))
             ]
         )
-        boxes = []
+        xp, boxes = namespace_for(grids), []
         for level, grid in zip(levels, grids, strict=True):
-            centres = np.zeros((*grid, 1, 5))
-            centres[..., 0, 1], centres[..., 0, 0] = np.indices(grid) + 0.5
-            boxes.append(((centres + cell) * ([2**level] * 4 + [1])).reshape(-1, 5))
-        return np.concatenate(boxes).astype(np.float32)
+            y, x = (xp.arange(count)[:, None, None] + 0.5 for count in grid)
+            centres = x * np.eye(5)[0] + y[:, None] * np.eye(5)[1]
+            boxes.append(((centres + cell) * np.array([2**level] * 4 + [1])).reshape(-1, 5))
+        return xp.concatenate(boxes).astype(np.float32)
 
     def for_maps(
         self, levels: Sequence[int], maps: Sequence[Array]
     ) -> Float[Array, "batch anchors 5"]:
         boxes = self.boxes(levels, [x.shape[1:3] for x in maps])
-        return jnp.broadcast_to(boxes, (len(maps[0]), *boxes.shape))
+        return jnp.broadcast_to(boxes, (maps[0].shape[0], *boxes.shape))
 
     def strides(self, levels: Sequence[int], maps: Sequence[Array]) -> Float[Array, " anchors"]:
         counts = [x.shape[1] * x.shape[2] * self.per_cell for x in maps]
-        return jnp.asarray(np.repeat(np.exp2(levels), counts))
+        xp = namespace_for([counts])
+        parts = [xp.full(count, 2.0**level) for count, level in zip(counts, levels, strict=True)]
+        return jnp.asarray(xp.concatenate(parts))

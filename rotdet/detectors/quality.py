@@ -37,7 +37,7 @@ class QualityStage(Stage):
             return super().shapes(rows, labels)
         voters = self.neighbours[rows]
         boxes = super().shapes(voters, labels)
-        logits = self.logits.reshape(len(rows), -1)
+        logits = self.logits.reshape(rows.shape[0], -1)
         logits = take_rows(logits, voters * self.logits.shape[-1] + labels[..., None])
         agree = geometry.iou(boxes[..., :1, :], boxes) > _AGREEMENT
         return _mean_box(boxes, jax.nn.sigmoid(logits) ** 4 * agree + 1e-20 * (jnp.arange(9) == 0))

@@ -23,7 +23,7 @@ from rotdet.options import Option
 
 def _best_boxes(stage: Stage, cells: int) -> Float[Array, "batch cells 5"]:
     """The decoded box of each cell's highest-scoring anchor, as the next stage's anchor."""
-    scores = stage.logits.max(axis=-1).reshape(len(stage.logits), cells, -1)
+    scores = stage.logits.max(axis=-1).reshape(stage.logits.shape[0], cells, -1)
     best = jnp.arange(cells) * scores.shape[-1] + scores.argmax(axis=-1)
     # Offsets are divided by an anchor's sides, so those must not vanish.
     return jnp.maximum(stage.at(best).boxes(), jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))

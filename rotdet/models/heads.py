@@ -46,7 +46,7 @@ class Tower(nn.Module):
             bias_init=nn.initializers.constant(self.bias),
             name="output",
         )
-        flat = [output(x).reshape(len(x), -1, self.size) for x in maps]
+        flat = [output(x).reshape(x.shape[0], -1, self.size) for x in maps]
         return jnp.concatenate(flat, axis=1).astype(jnp.float32)
 
 
