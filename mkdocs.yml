@@ -12,6 +12,7 @@ nav:
   - Pods and GPUs: pods.md
   - Scores: scores.md
   - Predicting: predicting.md
+  - Video: video.md
   - Export: export.md
   - Boxes and conventions: geometry.md
   - Losses: losses.md

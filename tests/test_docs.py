@@ -9,12 +9,14 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import rotdet
 from rotdet.cli.main import build_parser
 from rotdet.data.synthetic import write_scenes
+from rotdet.images.video import writing_video
 from rotdet.training import clusters, run, trainable
 from tests.images.scenes import write_map_data
 from tests.support import ROOT, SMALLEST, write_tree
@@ -47,6 +49,8 @@ def stage(tmp_path, trained, monkeypatch):
             archive.writestr("Task1_boat.txt", f"{image} 0.9 1 1 9 1 9 9 1 9")
     text = {"train/IMG_1.gt": "0 0 5 5 40 10 0.1", "train/IMG_1.JPG": (64, 64)}
     write_tree(tmp_path / "MSRA-TD500", text)
+    with writing_video(tmp_path / "flight.mp4", 25) as add:
+        add(np.asarray(Image.open("harbour.jpg")))
     write_map_data(tmp_path / "harbour")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
 

@@ -19,7 +19,10 @@ COMMANDS = {
     "train": ("train a detector, or resume its run", "--data DATA --workdir runs/a --minutes 10"),
     "evaluate": ("score a model or result files", "--data DATA --model runs/a"),
     "compare": ("put training runs side by side", "runs/a runs/b"),
-    "predict": ("find objects in images of any size", "--model runs/a photos --out found --draw"),
+    "predict": (
+        "find objects in images of any size, and in videos",
+        "--model runs/a photos --out found --draw",
+    ),
     "merge": ("join another tool's detections on tiles", "tiles.zip --out merged"),
     "export": ("write a model for other runtimes", "--model runs/a --format onnx --out a.onnx"),
 }
