@@ -11,7 +11,7 @@ from rotdet.evaluation.suspects import Suspect
 Table = list[Sequence[object]]
 
 _HEADLINE_SCORES = "50", "75", "50:95"
-_COMMONEST_CONFUSIONS, _LIKELIEST_SUSPECTS = 3, 3
+_COMMONEST_CONFUSIONS, _LIKELIEST_SUSPECTS = 3, 5
 
 
 def _percent(value: float | None) -> str:
