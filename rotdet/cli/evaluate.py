@@ -14,7 +14,7 @@ from rotdet.reports.sheets import mistake_outputs, suspect_outputs
 
 
 def print_report(report: Report, split: str) -> None:
-    print(Evaluation(**vars(report) | {"split": split}, levels={}))
+    print(Evaluation(**vars(report), levels={}))
 
 
 def add_arguments(command: ArgumentParser) -> None:

@@ -77,13 +77,10 @@ def _confusion(
     pairs = first_come(pairs.ordered_by(-alarms.scores[pairs.found], pairs.found, -pairs.value))
     nothing = len(report.class_names)
     matrix = np.zeros((nothing + 1, nothing + 1), int)
-    for labelled, detected in [
-        (report.found.labels[right], report.found.labels[right]),
-        (misses.labels[pairs.target], alarms.labels[pairs.found]),
-        (np.delete(misses.labels, pairs.target), nothing),
-        (nothing, np.delete(alarms.labels, pairs.found)),
-    ]:
-        np.add.at(matrix, (labelled, detected), 1)
+    np.add.at(matrix, (report.found.labels[right], report.found.labels[right]), 1)
+    np.add.at(matrix, (misses.labels[pairs.target], alarms.labels[pairs.found]), 1)
+    np.add.at(matrix[:, nothing], np.delete(misses.labels, pairs.target), 1)
+    np.add.at(matrix[nothing], np.delete(alarms.labels, pairs.found), 1)
     return matrix
 
 

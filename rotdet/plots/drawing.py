@@ -140,7 +140,7 @@ class Canvas:
                 quad[pick(quad[:, axis])] for axis in (1, 0) for pick in (np.argmin, np.argmax)
             )
             # Each is a corner of the object, and the caption's offset, in caption sizes.
-            options = [(top, (x, -1)) for x in (0, -1)] + [(bottom, (x, 0)) for x in (0, -1)]
+            options = [(top, (0, -1.0)), (top, (-1, -1)), (bottom, (0, 0)), (bottom, (-1, 0))]
             options += [(right, (0, -0.5)), (left, (-1, -0.5))]
             starts = np.array([corner + size * shift for corner, shift in options])
             starts = starts.clip(0, np.maximum(self.picture.size - size, 0)).astype(int)
