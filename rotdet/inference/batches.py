@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rotdet import geometry
-from rotdet.detectors.stage import Candidates
+from rotdet.detectors.network import Network
+from rotdet.detectors.stage import Stage
 from rotdet.images.pixels import RGB
 
-EVERY_CANDIDATE = 2**31 - 1
+_PIXELS_PER_CANDIDATE = 128
 _LARGEST_BATCH = 8  # Views for each accelerator.
 _BATCH_PIXELS = _LARGEST_BATCH * 1024**2
 _SMALL_VIEW = 640**2
@@ -36,6 +38,21 @@ class CutOffs(NamedTuple):
     complete: float  # From this score up nothing is left out, however crowded the view.
 
 
+def stages_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
+    return network.apply(unflatten_dict(variables, sep="/"), images)
+
+
+def usual_limit(shape: Sequence[int]) -> int:
+    """How many candidates of a view enter NMS, unless it proves to be crowded."""
+    return max(256, shape[0] * shape[1] // _PIXELS_PER_CANDIDATE)
+
+
+def is_crowded(stage: Stage, limit: int, min_score: Any) -> Any:
+    """For each image: do its candidates overflow `limit`, or take up most of the proposals?"""
+    scores = stage.scores()
+    return (scores >= min_score).sum(axis=(1, 2)) > min(limit, scores.shape[1] // 2)
+
+
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
@@ -46,23 +63,30 @@ def _views_at_once(shape: Sequence[int]) -> int:
 
 
 class Runner:
-    """Holds the compiled forms of `Detector.candidates`, and the variables on their devices."""
+    """Holds a network's compiled programs, and its variables on their devices."""
 
-    def __init__(self, candidates: Callable[..., Candidates], nms_iou: float) -> None:
-        self._candidates, self._nms_iou = candidates, nms_iou
+    def __init__(self, network: Network, nms_iou: float) -> None:
+        self._network, self._nms_iou = network, nms_iou
         self._program = functools.cache(self._compile)
         self._every_candidate = jax.jit(self._without_limit)
         self._placed: dict[Mesh, tuple[Mapping[str, Any], Any]] = {}
 
-    def _compile(self, mesh: Mesh) -> Callable[..., Candidates]:
+    def _compile(self, mesh: Mesh) -> Callable[..., Any]:
+        def detect(variables: Mapping[str, Any], images: Any, cut_offs: CutOffs) -> tuple[Any, ...]:
+            stage = stages_of(self._network, variables, images)[-1]
+            limit = usual_limit(images.shape[1:])
+            found = stage.detect(limit, cut_offs.lowest, self._nms_iou)
+            return *found, is_crowded(stage, limit, cut_offs.complete)
+
         # Each device runs the whole program on its own views, so none waits for another's NMS.
         whole, split = PartitionSpec(), PartitionSpec("views")
         specs: dict[str, Any] = {"in_specs": (whole, split, whole), "out_specs": split}
-        return jax.jit(jax.shard_map(self._candidates, mesh=mesh, check_vma=False, **specs))
+        return jax.jit(jax.shard_map(detect, mesh=mesh, check_vma=False, **specs))
 
     def _without_limit(self, variables: Mapping[str, Any], images: Any) -> tuple[Any, ...]:
+        stage = stages_of(self._network.for_crowds(), variables, images)[-1]
         # The mask is not returned, so its NMS is not compiled.
-        found = self._candidates(variables, images, 1.0, EVERY_CANDIDATE)
+        found = stage.detect(stage.scores().size, 1.0, self._nms_iou)
         return found.shapes[0], found.scores[0], found.labels[0]
 
     def _on_devices(self, variables: Mapping[str, Any], count: int) -> tuple[Mesh, Any]:
@@ -90,9 +114,9 @@ class Runner:
         images[: len(views)] = views
         mesh, placed = self._on_devices(variables, min(size, jax.local_device_count()))
         images = jax.device_put(images, NamedSharding(mesh, PartitionSpec("views")))
-        found = jax.device_get(self._program(mesh)(placed, images, np.float32(cut_offs.lowest)))
-        for view, shapes, scores, labels, kept in zip(views, *found, strict=False):
-            if scores[-1] >= cut_offs.complete:
+        found = jax.device_get(self._program(mesh)(placed, images, cut_offs))
+        for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False):
+            if crowded:
                 yield self._crowded(variables, view, cut_offs, len(scores))
             else:
                 yield Kept(shapes[kept], scores[kept], labels[kept])
@@ -105,6 +129,8 @@ class Runner:
         alone: bool = False,
     ) -> list[Any]:
         """`Kept` for each view, and None for None. Batches are padded, unless a view is `alone`."""
+        # A cut-off of another type would compile another program.
+        cut_offs = CutOffs(float(cut_offs.lowest), float(cut_offs.complete))
         by_shape = collections.defaultdict(list)
         for index, view in enumerate(views):
             if view is not None:

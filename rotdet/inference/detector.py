@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
-from flax.traverse_util import unflatten_dict
 
 from rotdet.compilation import use_compilation_cache
 from rotdet.data.records import Sample
@@ -19,7 +18,7 @@ from rotdet.images.georeference import pixel_size
 from rotdet.images.pixels import RGB, Levels, read_window
 from rotdet.images.rasters import ImageSource, Raster, open_image
 from rotdet.inference import views
-from rotdet.inference.batches import CutOffs, Kept, Runner, on_accelerator
+from rotdet.inference.batches import CutOffs, Kept, Runner, on_accelerator, stages_of, usual_limit
 from rotdet.inference.choices import Prediction, Scale, ViewOptions
 from rotdet.inference.scale_search import FAINTEST_SCORE, Read, search_scale
 from rotdet.workdir import Run, open_model
@@ -28,7 +27,6 @@ ImageLike = ImageSource | Sample
 
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
-_PIXELS_PER_CANDIDATE = 128
 _MOST_ENLARGED = 8  # Times the scale of training.
 
 T = TypeVar("T")
@@ -41,11 +39,6 @@ class _Job(NamedTuple):
     progress: float  # The share of the image's views that ends with this one.
     scale: Scale
     levels: Levels
-
-
-def usual_limit(shape: Sequence[int]) -> int:
-    """How many candidates of a view enter NMS, unless it proves to be crowded."""
-    return max(256, shape[0] * shape[1] // _PIXELS_PER_CANDIDATE)
 
 
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
@@ -77,7 +70,7 @@ class Detector:
         self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
         self.network = run.network(dtype)
         self._nms_iou = run.nms_iou
-        self._runner = Runner(self.candidates, self._nms_iou)
+        self._runner = Runner(self.network, self._nms_iou)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
@@ -88,17 +81,12 @@ class Detector:
 
     def stages(self, variables: Mapping[str, Any], images: Any) -> Any:
         """The network's raw `Stage`s for a batch of RGB bytes."""
-        return self.network.apply(unflatten_dict(variables, sep="/"), images)
+        return stages_of(self.network, variables, images)
 
-    def candidates(
-        self, variables: Mapping[str, Any], images: Any, min_score: Any, limit: int | None = None
-    ) -> Candidates:
-        """The pure function from a batch of RGB bytes to detections, NMS included.
-
-        Only the best `limit` candidates of an image enter NMS; by default, `usual_limit`.
-        """
+    def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Candidates:
+        """The pure function from a batch of RGB bytes to a fixed number of detections, with NMS."""
         stage = self.stages(variables, images)[-1]
-        return stage.detect(limit or usual_limit(images.shape[1:]), min_score, self._nms_iou)
+        return stage.detect(usual_limit(images.shape[1:]), min_score, self._nms_iou)
 
     @overload
     def __call__(self, image: ImageLike, **options: Any) -> Prediction: ...

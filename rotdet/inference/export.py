@@ -1,6 +1,5 @@
 """Writes a detector, with its decoding and NMS, as one file for other runtimes."""
 
-import dataclasses
 import importlib.util
 import json
 from collections.abc import Callable
@@ -12,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rotdet import geometry
+from rotdet.detectors.stage import Stage
 from rotdet.errors import InputError, unknown
 from rotdet.inference import views
-from rotdet.inference.detector import Detector, usual_limit
+from rotdet.inference.batches import is_crowded, stages_of, usual_limit
+from rotdet.inference.detector import Detector
 from rotdet.models.layers import plain_convolutions
 from rotdet.outputs import Outputs
 
@@ -25,28 +26,32 @@ _DENSEST = 4  # Pixels for each candidate in a crowded image. A static graph nee
 
 
 def _detect_function(detector: Detector, min_score: float) -> Detect:
-    exact = Detector(detector.run, {}, dtype="float32")
+    network, cut_off = detector.run.network("float32"), np.float32(min_score)
     variables = jax.device_get(dict(detector.variables))
 
     def detect(image: Any) -> dict[str, Any]:
-        with plain_convolutions():
-            stage = exact.stages(variables, image[None])[-1]
-        scores = stage.scores()
-        usual = min(usual_limit(image.shape), scores.size)
-        most = min(max(usual, image.shape[0] * image.shape[1] // _DENSEST), scores.size)
+        def last_stage(network: Any) -> Stage:
+            with plain_convolutions():
+                return stages_of(network, variables, image[None])[-1]
 
-        def best(limit: int) -> list[Any]:
-            found = stage.detect(limit, np.float32(min_score), exact.run.nms_iou)
-            if limit == most:
-                return [part[0] for part in found]
-            spare = [jnp.zeros((most - limit, *part.shape[2:]), part.dtype) for part in found]
-            return [jnp.concatenate([a[0], b]) for a, b in zip(found, spare, strict=True)]
+        def best(stage: Stage, limit: int) -> list[Any]:
+            return [part[0] for part in stage.detect(limit, cut_off, detector.run.nms_iou)]
 
-        # Only a crowded image pays for the longer NMS.
-        crowded = jnp.sum(scores >= min_score) > usual
-        shapes, scores, labels, kept = jax.lax.cond(
-            crowded, lambda: best(most), lambda: best(usual)
-        )
+        def in_crowd() -> list[Any]:
+            roomier = network.for_crowds()
+            most = max(limit, image.shape[0] * image.shape[1] // _DENSEST)
+            return best(stage if roomier is network else last_stage(roomier), most)
+
+        def as_usual() -> list[Any]:
+            """Padded, as both branches must give the same shapes."""
+            return [
+                jnp.concatenate([part, jnp.zeros(whole.shape, whole.dtype)])[: len(whole)]
+                for part, whole in zip(best(stage, limit), jax.eval_shape(in_crowd), strict=True)
+            ]
+
+        stage, limit = last_stage(network), usual_limit(image.shape)
+        crowded = is_crowded(stage, limit, cut_off)[0]
+        shapes, scores, labels, kept = jax.lax.cond(crowded, in_crowd, as_usual)
         corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
         return {"corners": corners, "scores": scores, "labels": labels, "kept": kept}
 
@@ -64,7 +69,8 @@ def _description(detector: Detector, side: int, min_score: float) -> dict[str, A
         "image_size": sizing.image_size,
         "fit_from": sizing.fit_range[0] if sizing.fit_range else None,
         "scale": sizing.scale,
-        "levels": dataclasses.asdict(levels),
+        "pixel_size": sizing.pixel_sizes[1] if sizing.pixel_sizes else None,
+        "levels": {"bands": levels.bands, "low": levels.low, "high": levels.high},
     }
 
 

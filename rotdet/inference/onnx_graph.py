@@ -1,5 +1,6 @@
 """Translates a traced JAX function into an ONNX graph of standard operators."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +25,10 @@ class Graph:
     def __init__(self, outer: "Graph | None" = None) -> None:
         self._nodes: list[NodeProto] = []
         self._numbers: itertools.count = outer._numbers if outer else itertools.count()
-        self._constants: dict[tuple[Any, ...], Any] = {}
+        # A subgraph sees the constants around it, so weights are stored once.
+        self._constants: collections.ChainMap[tuple[Any, ...], Any] = (
+            outer._constants.new_child() if outer else collections.ChainMap()
+        )
 
     def _name(self, value: Value) -> str:
         if isinstance(value, str):
@@ -51,7 +55,7 @@ class Graph:
         for output, value in zip(outputs, values, strict=True):
             self._nodes.append(helper.make_node("Identity", [self._name(value)], [output.name]))
         return helper.make_graph(
-            self._nodes, "rotdet", inputs, outputs, list(self._constants.values())
+            self._nodes, "rotdet", inputs, outputs, list(self._constants.maps[0].values())
         )
 
     def add(self, traced: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:

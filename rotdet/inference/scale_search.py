@@ -23,6 +23,8 @@ _FEWEST_WINDOWS, _MOST_WINDOWS = 6, 16  # At each scale.
 _FINEST, _COARSEST = 4, 1 / 16  # Multiples of the usual scale.
 _MARGIN = 0.05  # By how much another scale must beat the usual one.
 _SAME_OBJECT_IOU = 0.4
+_SURE = 0.7
+_USUALLY_LOST = 0.2  # The share of detections that changes between two good scales.
 _SMALL_DIAGONAL = 80  # Pixels. At half the scale, a smaller object is easily missed.
 _PLAINLY_BETTER = 0.25  # A rise in confidence that needs no other evidence.
 _OVERVIEW_SIDE, _BLOCK = 2048, 8
@@ -99,32 +101,42 @@ def _promising_cells(
     return np.argsort(-promise, kind="stable")[:count]
 
 
+def _weight(scores: np.ndarray) -> float:
+    """A count in which faint detections matter little. It starts above 0, as a few prove little."""
+    return np.sum(scores**2) + 0.5
+
+
 def _confidence(scores: np.ndarray) -> float:
-    """A mean score in which faint detections count little, and few detections prove little."""
-    return np.sum(scores**3) / (np.sum(scores**2) + 0.5)
+    return np.sum(scores**3) / _weight(scores)
 
 
 def _gain(coarse: _Trial, fine: _Trial, small_diagonal: float) -> float:
-    """Positive if the finer scale reveals small objects, and the model is no less confident.
+    """Positive if the finer scale passes two tests, on the ground that both scales saw.
 
-    A large object that only one of the two finds counts against the finer: either it lost the
-    object, or it made up one that the coarser would have seen.
+    The model must be no less confident, and must not lose what it had found. And what is new must
+    be small objects: a large one that the coarser scale did not see is probably made up, and one
+    inside a sure object is a piece of it.
     """
-    both = fine.saw(coarse.boxes), coarse.saw(fine.boxes)
-    boxes = coarse.boxes[both[0]], fine.boxes[both[1]]
-    before, after = coarse.scores[both[0]], fine.scores[both[1]]
+    in_fine, in_coarse = fine.saw(coarse.boxes), coarse.saw(fine.boxes)
+    old, new = coarse.boxes[in_fine], fine.boxes[in_coarse]
+    before, after = coarse.scores[in_fine], fine.scores[in_coarse]
     rise = _confidence(after) - _confidence(before)
     if rise > _PLAINLY_BETTER:
         return rise
-    same = geometry.pairwise_iou(*boxes) > _SAME_OBJECT_IOU
+
+    def octaves_above_small(boxes: np.ndarray) -> np.ndarray:
+        diagonals = np.maximum(np.hypot(boxes[:, 2], boxes[:, 3]) * fine.scale, 1)
+        return np.log2(diagonals / small_diagonal).clip(-1, 1)
+
+    same = geometry.pairwise_iou(old, new) > _SAME_OBJECT_IOU
     lost = np.maximum(before - (same * after).max(axis=1, initial=0), 0) ** 2
-    new = np.maximum(after - (same.T * before).max(axis=1, initial=0), 0) ** 2
-    octaves_above_small = [
-        np.log2(np.maximum(np.hypot(b[:, 2], b[:, 3]) * fine.scale, 1) / small_diagonal)
-        for b in boxes
-    ]
-    against = lost @ octaves_above_small[0].clip(0, 1) + new @ octaves_above_small[1].clip(-1, 1)
-    return min(2 * rise, -against / (np.sum(after**2) + 0.5))
+    won = np.maximum(after - (same.T * before).max(axis=1, initial=0), 0) ** 2
+    inside = geometry.intersection(old[before > _SURE, None], new[None]) > new[:, 2] * new[:, 3] / 2
+    pieces = inside.any(axis=0) & ~same.any(axis=0)
+    against = won @ np.where(pieces, 1, octaves_above_small(new))
+    against += lost @ octaves_above_small(old).clip(0)
+    share_lost = lost.sum() / _weight(before)
+    return min(2 * rise - (share_lost - _USUALLY_LOST) / 2, -against / _weight(after))
 
 
 def search_scale(sizing: Sizing, size: tuple[int, int], read: Read, detect: Detect) -> float:

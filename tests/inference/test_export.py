@@ -10,6 +10,7 @@ import pytest
 from rotdet import Detector, build_detector, geometry, load_config
 from rotdet.data.synthetic import make_scene
 from rotdet.inference import onnx_rules
+from rotdet.inference.batches import CutOffs
 from rotdet.inference.export import export_model
 from rotdet.settings.building import abstract_variables
 
@@ -74,10 +75,11 @@ def test_each_detector_is_the_same_in_onnx(config, settings, scenes, tmp_path):
     detector, image = Detector(run, variables, 0.0), make_scene(rng, 64)[0]
     export_model(detector, "onnx", tmp_path / "model", side=64)
     corners, scores, labels, _ = in_onnx(tmp_path / "model")(image)
-    ours = jax.device_get(jax.jit(detector.candidates)(variables, image[None], 0.0))
-    shapes = ours.shapes[ours.kept]
-    np.testing.assert_allclose(scores, ours.scores[ours.kept], atol=1e-4)
-    assert labels.tolist() == ours.labels[ours.kept].tolist() != []
+    # Every candidate passes a cut-off of 0, so the image counts as crowded.
+    ours = detector._runner.run(variables, [image], CutOffs(0, 0))[0]
+    shapes = ours.shapes
+    np.testing.assert_allclose(scores, ours.scores, atol=1e-4)
+    assert labels.tolist() == ours.labels.tolist() != []
     expected = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
     np.testing.assert_allclose(corners, expected, atol=0.02)
 

@@ -1,0 +1,81 @@
+import numpy as np
+import onnxruntime
+import pytest
+import rasterio
+from PIL import Image
+
+from rotdet import InputError
+from rotdet.images.tiling import Sizing
+from rotdet.inference import batches, detector
+from rotdet.inference.export import export_model
+from tests.inference.painted import cell_detector, painted
+from tests.support import python
+
+TILED = Sizing(256, 1.0, (), 12, side_range=(8, 4000))
+
+
+@pytest.mark.parametrize("proposals", [None, 128])
+def test_no_cap_cuts_a_crowd_of_objects(proposals, tmp_path):
+    finder = cell_detector(proposals=proposals)
+    export_model(finder, "onnx", tmp_path / "model")
+    exported = onnxruntime.InferenceSession(tmp_path / "model")
+    for count in (3, 625):
+        assert len(finder(painted(count))) == count
+        assert np.sum(finder(painted(count), min_score=0.001).scores > 0.5) == count
+        assert len(exported.run(None, {"image": painted(count)})[0]) == count
+
+
+def test_doubtful_candidates_cause_no_second_run():
+    finder = cell_detector()
+    assert len(finder(painted(3), min_score=0.001)) == 512  # Black cells score 0.018.
+    assert len(finder.network.compiled) == 1
+
+
+def test_an_image_that_fails_midway_is_reported_and_leaves_nothing_behind(tmp_path):
+    scene, profile = tmp_path / "scene.tif", {"dtype": "uint8", "compress": "deflate"}
+    placement = rasterio.Affine(2, 0, 0, 0, -2, 0)
+    with rasterio.open(scene, "w", "GTiff", 256, 3072, 1, transform=placement, **profile) as tiff:
+        tiff.write(painted(10**6, 256, 3072)[..., 0] * (np.arange(256) < 8), 1)
+    scene.write_bytes(scene.read_bytes()[:-100] + b"\xff" * 100)
+    Image.fromarray(painted(5)).save(tmp_path / "good.png")
+    images, progress = [painted(2), scene, tmp_path / "good.png", tmp_path / "absent.png"], []
+    finder = cell_detector(TILED)
+    first, broken, good, absent = finder.attempts(images, on_progress=progress.append)
+    assert any(1 < done < 2 for done in progress) and progress[-1] == 4
+    assert (len(first), len(good)) == (2, 5)
+    assert "scene.tif: cannot read" in str(broken) and "absent.png" in str(absent)
+    with pytest.raises(InputError, match=r"scene\.tif"):
+        finder(images)
+
+
+def test_on_an_accelerator_a_mixed_folder_compiles_one_program_for_each_side(monkeypatch):
+    for module in (batches, detector):
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
+    sizes = [(256, 256), (512, 64), (64, 512), (64, 64), (512, 512), (256, 64)] * 3
+    finder = cell_detector(TILED)
+    found = finder([painted(count, *size) for count, size in enumerate(sizes[:17])])
+    assert list(map(len, found)) == list(range(17))
+    assert set(finder.network.compiled) == {(8, 256, 256, 3), (8, 512, 512, 3)}
+    assert len(finder(painted(4))) == 4 and finder.network.compiled[-1] == (1, 256, 256, 3)
+
+
+def test_new_variables_replace_those_on_the_devices():
+    finder = cell_detector()
+    assert len(finder(painted(4))) == 4
+    finder.variables = {"grey": np.float32(300)}
+    assert len(finder(painted(4))) == 0
+
+
+ON_THREE_DEVICES = """
+import jax
+from tests.inference.painted import cell_detector, painted
+
+used, fetch = set(), jax.device_get
+jax.device_get = lambda found: used.update(found[0].devices()) or fetch(found)
+print([len(found) for found in cell_detector()([painted(n) for n in (1, 2, 600, 4, 5)])], len(used))
+"""
+
+
+def test_every_local_device_takes_a_share():
+    finished = python("-c", ON_THREE_DEVICES, JAX_NUM_CPU_DEVICES="3")
+    assert finished.stdout.strip() == "[1, 2, 600, 4, 5] 3", finished.stderr
