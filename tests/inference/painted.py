@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rotdet import Detector
+from rotdet.compilation import use_compilation_cache
 from rotdet.detectors.stage import Stage
 from rotdet.images.pixels import Levels
 from rotdet.images.tiling import Sizing
@@ -34,6 +35,7 @@ class CellFinder:
 
 
 def cell_detector(sizing=FITTED, proposals=None):
+    use_compilation_cache()
     network = CellFinder(proposals)
     run = types.SimpleNamespace(
         classes=["cell"], sizing=sizing, levels=Levels(), nms_iou=0.3, network=lambda _: network

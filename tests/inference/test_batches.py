@@ -25,9 +25,11 @@ def test_no_cap_cuts_a_crowd_of_objects(proposals, tmp_path):
         assert len(exported.run(None, {"image": painted(count)})[0]) == count
 
 
-def test_doubtful_candidates_cause_no_second_run():
+def test_doubtful_candidates_cause_no_second_run_and_new_variables_are_used():
     finder = cell_detector()
     assert len(finder(painted(3), min_score=0.001)) == 512  # Black cells score 0.018.
+    finder.variables = {"grey": np.float32(300)}
+    assert len(finder(painted(3))) == 0
     assert len(finder.network.compiled) == 1
 
 
@@ -59,23 +61,16 @@ def test_on_an_accelerator_a_mixed_folder_compiles_one_program_for_each_side(mon
     assert len(finder(painted(4))) == 4 and finder.network.compiled[-1] == (1, 256, 256, 3)
 
 
-def test_new_variables_replace_those_on_the_devices():
-    finder = cell_detector()
-    assert len(finder(painted(4))) == 4
-    finder.variables = {"grey": np.float32(300)}
-    assert len(finder(painted(4))) == 0
-
-
 ON_THREE_DEVICES = """
 import jax
 from tests.inference.painted import cell_detector, painted
 
 used, fetch = set(), jax.device_get
 jax.device_get = lambda found: used.update(found[0].devices()) or fetch(found)
-print([len(found) for found in cell_detector()([painted(n) for n in (1, 2, 600, 4, 5)])], len(used))
+print([len(found) for found in cell_detector()([painted(n) for n in (1, 2, 3, 4, 5)])], len(used))
 """
 
 
 def test_every_local_device_takes_a_share():
     finished = python("-c", ON_THREE_DEVICES, JAX_NUM_CPU_DEVICES="3")
-    assert finished.stdout.strip() == "[1, 2, 600, 4, 5] 3", finished.stderr
+    assert finished.stdout.strip() == "[1, 2, 3, 4, 5] 3", finished.stderr

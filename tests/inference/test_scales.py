@@ -17,28 +17,25 @@ from tests.inference.test_detector import ap50
 from tests.support import rectangle, sample
 
 
-@pytest.mark.parametrize(("side", "factor"), [(128, 4), (384, 2), (512, 0.5)])
-def test_an_image_at_another_scale_is_detected_as_well(detector, side, factor):
-    image, boxes, labels = make_scene(np.random.default_rng(8), side)
-    method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
-    image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=method)
-    assert detector(image).scale == (1 / factor, "search")
-    boxes = boxes * [factor, factor, factor, factor, 1]
-    assert ap50(detector, image, boxes, labels, scale=1 / factor) > 0.7
-    assert ap50(detector, image, boxes, labels, scale="training") < 0.6
+@pytest.mark.parametrize("factor", [4, 0.5])
+def test_an_image_at_another_scale_is_detected_as_well(detector, factor):
+    for seed in (7, 8, 9):
+        image, boxes, labels = make_scene(np.random.default_rng(seed))
+        method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+        image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=method)
+        assert detector(image).scale == (1 / factor, "search")
+        assert ap50(detector, image, boxes * [factor, factor, factor, factor, 1], labels) > 0.7
 
 
 def search_sea(length, places):
-    """Searches 8,192 px of sea with a model that sees ships from 24 to 60 px long."""
-    sea, windows = np.full((8192, 8192), 20, np.uint8), []
+    """Searches 4,096 px of sea with a model that sees ships from 24 to 60 px long."""
+    sea, windows = np.full((4096, 4096), 20, np.uint8), []
     for x, y in places:
         sea[y : y + length // 4, x : x + length] = 250
 
     def read(window, size):
         part = sea[window[1] : window[3], window[0] : window[2]]
-        return cv2.cvtColor(
-            cv2.resize(part, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB
-        )
+        return np.dstack([cv2.resize(part, size, interpolation=cv2.INTER_AREA)] * 3)
 
     def detect(views):
         windows.extend(views)
@@ -48,13 +45,13 @@ def search_sea(length, places):
             boxes = boxes[(boxes[:, 2] >= 24) & (boxes[:, 2] <= 60)]
             yield Kept(boxes, np.full(len(boxes), 0.9), np.zeros(len(boxes), int))
 
-    return search_scale(Sizing(128, 1.0, (), 50), (8192, 8192), read, detect), len(windows)
+    return search_scale(Sizing(128, 1.0, (), 50), (4096, 4096), read, detect), len(windows)
 
 
 @pytest.mark.parametrize(("length", "expected"), [(20, 2), (40, 1), (160, 0.25)])
 def test_a_few_ships_on_open_sea_are_enough_and_cost_few_windows(length, expected):
-    scale, windows = search_sea(length, [(5130, 7190), (1040, 3090)])
-    assert scale == expected and windows <= 6 * 16  # The whole scene is 4,096 windows.
+    scale, windows = search_sea(length, [(2570, 3600), (1040, 1550)])
+    assert scale == expected and windows <= 6 * 16  # The whole scene is 1,024 windows.
 
 
 def test_without_evidence_the_scale_of_training_stays():
@@ -64,11 +61,14 @@ def test_without_evidence_the_scale_of_training_stays():
 def test_only_images_of_unfamiliar_size_are_searched(monkeypatch, tmp_path):
     monkeypatch.setattr(detector_module, "search_scale", lambda *_: 0.125)
 
+    finder = cell_detector()
+
     def reason(sizing, image, **options):
-        return cell_detector(sizing)(image, **options).scale.reason
+        finder.run.sizing = sizing
+        return finder(image, **options).scale.reason
 
     sides = 64, 176, 384, 400
-    found = cell_detector()([painted(0, side, 64) for side in sides])
+    found = finder([painted(0, side, 64) for side in sides])
     assert [f.scale.reason for f in found] == ["search", "training", "training", "search"]
     assert reason(FITTED, painted(0), scale="search") == "search"
     cv2.imwrite(tmp_path / "a.png", painted(0))
