@@ -101,11 +101,9 @@ def pair_sources(sources: Sequence[Source]) -> list[Problem]:
         problems += _pair_corrections(source, sources[:number])
         problems += _drop_superseded(source, sources)
         problems += pairing.rivalries(source.entries)
-        lonely = [entry for entry in source.entries if not entry.image]
-        if lonely:
-            message = (
-                f"labels without an image: {len(lonely)}, such as {lonely[0].labels.image.stem}."
-            )
+        if lonely := [entry for entry in source.entries if not entry.image]:
+            example = lonely[0].labels.image.stem
+            message = f"labels without an image: {len(lonely)}, such as {example}."
             paths = list(dict.fromkeys(entry.file for entry in lonely))
             problems.append(Problem(paths[0], None, message, files=paths))
     return problems
@@ -121,9 +119,7 @@ def _drop_superseded(source: Source, sources: Sequence[Source]) -> list[Problem]
     stems = {image.stem for image in people}
     beaten = {e for e in predicted if (e.image in copies if e.image else e.stem in stems)}
     if _borrows_images(source):
-        stems = {
-            e.stem for other in sources if other is not source for e in other.entries if e.image
-        }
+        stems = {e.stem for s in sources if s is not source for e in s.entries if e.image}
         beaten |= {entry for entry in source.entries if not entry.image and entry.stem in stems}
     fix = "To use these instead, remove the others."
     return source.drop(beaten, "further labels of images that have labels are left out", fix)
@@ -142,9 +138,8 @@ def _background_format(source: Source) -> Callable[[ImageFile], str | None]:
         if image.stem in unread:  # That file may be its labels.
             return None
         # Neither plots in a folder of their own, nor a test split with secret labels, are empty.
-        among_yolo = os.path.dirname(image.path) in folders or labelled_splits & {
-            *uses_of(image.path)
-        }
+        in_folder = os.path.dirname(image.path) in folders
+        among_yolo = in_folder or not labelled_splits.isdisjoint(uses_of(image.path))
         names = (name for name in formats if name != "yolo" or among_yolo)
         return next((name for name in names if FORMATS[name].is_background(image.path)), None)
 

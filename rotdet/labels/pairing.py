@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from rotdet.data.records import Problem, unique_names
@@ -41,6 +41,14 @@ class ImageFile(NamedTuple):
         return [cls(path, path.parts[depth:-1], stem_key(path.name)) for path in paths]
 
 
+def _stated_folders(image: Path) -> Place:
+    """Far up another machine's path, a name such as /home/test says nothing about splits."""
+    folders = image.parts[:-1]
+    if len(folders) <= 2 or not PureWindowsPath(image).anchor:
+        return folders
+    return *(name for name in folders[:-2] if not split_of((name,))), *folders[-2:]
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Entry:
     """One image's labels, on their way to becoming a sample."""
@@ -56,8 +64,10 @@ class Entry:
     @classmethod
     def below(cls, root: Path, labels: ImageLabels, data_format: str) -> "Entry":
         place = labels.file.path.parts[len(root.parts) :]
-        # A file of many images is like a folder of them: val.json names a split.
-        place = (*place, *labels.image.parts[:-1]) if labels.shares_file else place[:-1]
+        if labels.shares_file:  # A file of many images is like a folder of them, as val.json is.
+            place = (*place, *_stated_folders(labels.image))
+        else:
+            place = place[:-1]
         return cls(labels, data_format, place, stem_key(labels.image.name))
 
     @property
@@ -127,26 +137,25 @@ def _pair_nearest(
 def _pair_namesakes(entries: list[Entry], images: list[ImageFile]) -> list[Problem]:
     """Pairs first where the same telling names are on both sides, which takes linear time."""
 
-    def names(place: Place) -> frozenset[str]:
+    def folders(place: Place) -> frozenset[str]:
+        """With the split as one more, so that `valid` and `val2017` have something in common."""
         return frozenset((*place, f"/{split_of(place)}") if split_of(place) else place)
 
-    # A name tells if both labels and images lie below it: `site7` does, `labels` does not.
-    telling = {n for e in entries for n in names(e.place)} & {
-        n for i in images for n in names(i.place)
-    }
-    groups: dict[frozenset[str], tuple[list[Entry], list[ImageFile]]] = defaultdict(
-        lambda: ([], [])
-    )
+    # A folder's name tells if both labels and images lie below it: `site7` does, `labels` does not.
+    above_labels = {name for entry in entries for name in folders(entry.place)}
+    telling = above_labels & {name for image in images for name in folders(image.place)}
+    groups: dict[frozenset[str], tuple[list[Entry], list[ImageFile]]]
+    groups = defaultdict(lambda: ([], []))
     for entry in entries:
-        groups[names(entry.place) & telling][0].append(entry)
+        groups[folders(entry.place) & telling][0].append(entry)
     for image in images:
-        groups[names(image.place) & telling][1].append(image)
+        groups[folders(image.place) & telling][1].append(image)
     matched = [key for key, group in groups.items() if all(group)]
     common = frozenset.intersection(*groups)
 
     def plausible(entry: Entry, image: ImageFile) -> bool:
         """Where sister folders hold pairs, one's stray label is not for another's stray image."""
-        here, there = names(entry.place) & telling, names(image.place) & telling
+        here, there = folders(entry.place) & telling, folders(image.place) & telling
         if here & there != common or matched in ([], [common]):
             return here <= there or there <= here
         in_image_folder = image.path.parent.name.lower() in _IMAGE_FOLDERS
@@ -160,9 +169,8 @@ def _pair_namesakes(entries: list[Entry], images: list[ImageFile]) -> list[Probl
     taken = {entry.image for entry in entries}
     rest, free = [e for e in entries if not e.image], [i for i in images if i not in taken]
     if not problems and min(len(rest), len(free)) <= _MOST_COMPARED:
-        problems += _pair_nearest(
-            rest, free, ((e, i) for e in rest for i in free if plausible(e, i))
-        )
+        pairs = ((e, i) for e in rest for i in free if plausible(e, i))
+        problems += _pair_nearest(rest, free, pairs)
     return problems
 
 
@@ -241,6 +249,7 @@ def copies_in_splits(entries: Sequence[Entry], listed: bool) -> set[Entry]:
 
 
 def _tails(stem: str) -> set[str]:
+    """Such as day_cam_a, cam_a and a."""
     return {stem.split("_", count)[-1] for count in range(stem.count("_") + 1)}
 
 

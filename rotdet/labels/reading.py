@@ -55,11 +55,8 @@ def _require_labels(sources: Sequence[Source], requested: str | None) -> None:
         looked = f"Looked in every folder below it for {', '.join(LABEL_SUFFIXES)} files"
         formats = "" if requested else f" in one of these formats: {', '.join(_FORMAT_NAMES)}"
         passed = f" {source.unread[0]} is not one." if source.unread else ""
-        fix = (
-            " If its images' labels lie elsewhere, add them with another --data."
-            if source.images
-            else ""
-        )
+        fix = " If its images' labels lie elsewhere, add them with another --data."
+        fix = fix if source.images else ""
         kind = f"{requested} labels" if requested else "labels"
         raise InputError(f"{source.listing.path}: no {kind} found. {looked}{formats}.{passed}{fix}")
 

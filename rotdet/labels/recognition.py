@@ -60,10 +60,8 @@ def _sample(files: Sequence[LabelFile]) -> list[LabelFile]:
 
 def _recognise(files: Sequence[LabelFile]) -> str | None:
     suffix, sample = suffix_of(files[0].path.name), _sample(files)
-    fitting = (
-        n for n, f in FORMATS.items() if sample and f.suffix == suffix and f.recognises(sample)
-    )
-    return next(fitting, None)
+    fitting = (name for name, reader in FORMATS.items() if sample and reader.suffix == suffix)
+    return next((name for name in fitting if FORMATS[name].recognises(sample)), None)
 
 
 def _recognise_folders(files: Sequence[LabelFile], image_stems: set[str]) -> dict[LabelFile, str]:
@@ -84,6 +82,11 @@ def _recognise_folders(files: Sequence[LabelFile], image_stems: set[str]) -> dic
     return formats
 
 
+def _may_be_labels(texts: Sequence[LabelFile], image_stems: set[str]) -> bool:
+    named_after_images = any(stem_key(file.path.name) in image_stems for file in texts)
+    return named_after_images or any(len(row) > 4 for row in first_rows(_sample(texts)))
+
+
 def _choose_formats(
     files: Sequence[LabelFile],
     recognised: dict[LabelFile, str],
@@ -96,14 +99,7 @@ def _choose_formats(
     for name, _ in Counter(recognised.values()).most_common():
         usual.setdefault(FORMATS[name].suffix, name)
     texts = [file for file in files if suffix_of(file.path.name) == ".txt"]
-    if (
-        guess
-        and not usual
-        and (
-            any(stem_key(file.path.name) in stems for file in texts)
-            or any(len(row) > 4 for row in first_rows(_sample(texts)))
-        )
-    ):
+    if guess and not usual and _may_be_labels(texts, stems):
         usual[".txt"] = "yolo" if listing.descriptions else "dota"
     chosen = {file: recognised.get(file) or usual.get(suffix_of(file.path.name)) for file in files}
     return {file: name for file, name in chosen.items() if name}
@@ -143,9 +139,8 @@ def _selected(chosen: dict[LabelFile, str], problems: list[Problem]) -> dict[Lab
         paths = [file.path for file, own in chosen.items() if own == name]
         if len(kept := FORMATS[name].select(paths)) < len(paths):
             dropped = set(paths).difference(kept)
-            problems += Problem.about(
-                sorted(dropped), f"other versions of the {name} labels are left out"
-            )
+            what = f"other versions of the {name} labels are left out"
+            problems += Problem.about(sorted(dropped), what)
             chosen = {file: own for file, own in chosen.items() if file.path not in dropped}
     return chosen
 

@@ -11,7 +11,7 @@ import numpy as np
 from rotdet.data.records import Detections, Sample
 from rotdet.errors import InputError
 from rotdet.labels import coco_results
-from rotdet.labels.descriptions import read_class_list
+from rotdet.labels.descriptions import YAML_SUFFIXES, describe, is_class_list, read_class_list
 from rotdet.labels.discovery import open_zip, walk
 from rotdet.labels.formats import FORMATS, dota, icdar, maps
 from rotdet.labels.formats.base import ImageLabels, LabelFile
@@ -20,7 +20,12 @@ from rotdet.labels.samples import quadrilaterals
 
 UNFINISHED = "UNFINISHED"  # `predict` keeps this file beside results that lack some images.
 _CLASS_LIST = "classes.txt"
-_SUFFIXES = (".txt", ".json", ".xml", ".csv", *maps.SUFFIXES)
+_MOST_GAPS = 1000  # In a list that gives each class's number.
+_SUFFIXES = (".names", ".txt", ".json", ".xml", ".csv", *maps.SUFFIXES)
+_EXPECTED = (
+    "Expected what `rotdet predict` writes, Task1_<class>.txt, res_<image>.txt, "
+    "YOLO's <image>.txt, or a JSON list of detections as for COCO."
+)
 
 
 @dataclasses.dataclass
@@ -86,23 +91,25 @@ def _of_one_kind(
         first, second, *_ = (found[0].path for found in kinds.values())
         raise InputError(f"{first} and {second} are results of two kinds. Give only one kind.")
     if not kinds:
-        raise InputError(
-            f"{path}: holds no results. Expected what `rotdet predict` writes, Task1_<class>.txt, "
-            "res_<image>.txt, YOLO's <image>.txt, or a JSON list of detections as for COCO."
-        )
+        raise InputError(f"{path}: holds no results. {_EXPECTED}")
     return kinds.popitem()
 
 
 def _class_list(path: Path, files: Sequence[LabelFile]) -> list[str]:
-    """The names in a classes.txt among the results, or beside their `labels` folder."""
-    lists = [file for file in files if file.path.name.lower() == _CLASS_LIST]
+    """The names in a class list or YAML file among the results, or beside their `labels` folder."""
     folder = (path if path.is_dir() else path.parent).absolute()
+    lists = [file for file in files if is_class_list(file.path.name)]
     for place in (folder, folder.parent) if folder.name == "labels" else (folder,):
         if not lists and path.suffix.lower() != ".zip" and (place / _CLASS_LIST).is_file():
             lists = [LabelFile(place / _CLASS_LIST)]
-    if len({file.content for file in lists}) > 1:
+    yamls = (file.path for file in files if file.path.suffix.lower() in YAML_SUFFIXES)
+    described = (describe(file, within=folder) for file in yamls if file.is_file())
+    tables = list(map(read_class_list, lists)) or [d.names for d in described if d and d.names]
+    if any(names != tables[0] for names in tables):
         raise InputError(f"{path}: holds class lists that differ. Give one run's results.")
-    return list(read_class_list(lists[0]).values()) if lists else []
+    names = tables[0] if tables else {}
+    count = min(max(map(int, names), default=-1) + 1, len(names) + _MOST_GAPS)
+    return [names.get(str(number), str(number)) for number in range(count)]
 
 
 def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
@@ -134,7 +141,8 @@ def read_results(path: Path, samples: Sequence[Sample] = ()) -> Results:
                 results.parts += dota.read_detections(file, name)
             elif kind != "map":
                 results.parts += (icdar.RESULTS if kind == "icdar" else FORMATS[kind]).read(file)
-        file.raise_problems()
+        # Any text file is taken for YOLO's, so its error may be about the wrong format.
+        file.raise_problems(f" {_EXPECTED}" if kind == "yolo" else "")
     if results.first_numbers:
         results.classes = _class_list(path, everything)
     return results

@@ -115,11 +115,8 @@ def read_source(
     if problems and not (reading.labels or reading.map_files):
         paths, problems = everything, []
         reading = read_labels(paths, listing, requested, image_stems)
-    if (
-        requested
-        and optional
-        and not (reading.map_files or any(x.names for x, _ in reading.labels))
-    ):
+    has_objects = reading.map_files or any(labels.names for labels, _ in reading.labels)
+    if requested and optional and not has_objects:
         reading = read_labels(paths, listing, requested := None, image_stems)
     problems += reading.problems
     source.map_files = reading.map_files
@@ -127,17 +124,12 @@ def read_source(
 
     stems = image_stems | {entry.stem for entry in source.entries}
     for path in reading.unread:
-        is_text = suffix_of(path.name) == ".txt"
-        if is_text and (found := read_list(path, stems)):
+        if suffix_of(path.name) == ".txt" and (found := read_list(path, stems)):
             source.lists.append(found)
         else:
             source.unread.append(path)
-    what = (
-        f"files with no {requested} labels"
-        if requested
-        else "files with no labels in a known format"
-    )
-    problems += Problem.about(source.unread, f"{what} are left out")
+    kind = f"{requested} labels" if requested else "labels in a known format"
+    problems += Problem.about(source.unread, f"files with no {kind} are left out")
     for suffixes, what, fix in (
         (_OTHER_IMAGES, "images of a type that is not read", "Save them as PNG, JPEG or TIFF."),
         (_OTHER_LABELS, "files of a type that is not read", ""),
@@ -150,7 +142,6 @@ def read_source(
     if copies := copies_in_splits(source.entries, bool(source.lists)):
         problems += source.drop(copies, "copies of other label files are left out")
     if originals := _converted_originals(source):
-        problems += source.drop(
-            originals, "labels that those of the YAML file replace are left out"
-        )
+        what = "labels that those of the YAML file replace are left out"
+        problems += source.drop(originals, what)
     return problems

@@ -10,7 +10,7 @@ SPLIT_WORDS = {
     "trainval": "trainval",
 }
 # These name a split only in the name of a folder or a list. A YAML file may mean other things.
-_OTHER_WORDS = {"dev": "val", "eval": "val", "evaluation": "val", "holdout": "test"}
+_OTHER_WORDS = {"eval": "val", "evaluation": "val", "holdout": "test"}
 _FILLER = re.compile(r"[_ -]?(sets?|data(set)?|images?|imgs?|labels?|list|files|ids|names)$")
 
 
@@ -29,6 +29,6 @@ def split_of(folders: tuple[str, ...]) -> str | None:
             return found.pop()
         if found == {"train", "val"}:
             return "trainval"
-        if found == {"val", "test"}:  # As in test-dev.
+        if found == {"val", "test"}:
             return "test"
     return None

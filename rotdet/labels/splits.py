@@ -77,7 +77,7 @@ def _split_in_name(source: Source, sources: Sequence[Source]) -> str | None:
     return None if all(other.is_relative_to(path) for other in paths) else split_of((path.name,))
 
 
-def _unused(entries: Sequence[Entry], what: str, fix: str = "") -> list[Problem]:
+def _note(entries: Sequence[Entry], what: str, fix: str = "") -> list[Problem]:
     """A note on the images of `entries`, which accounts for their label files too."""
     notes = Problem.about([entry.image.path for entry in entries if entry.image], what, fix)
     labels = [entry.file for entry in entries]
@@ -105,7 +105,7 @@ def _split_source(
     splits = _assign_splits(by_folder, list(map(homes, entries)), described + listed, problems)
     for entry, split in zip(entries, splits, strict=True):
         entry.split = split
-    problems += _unused(
+    problems += _note(
         [entry for entry in entries if entry.split == "unlisted"],
         "images that the lists or the YAML file omit are in `unlisted`, which is not used",
         "To train on them, add them to the train list.",
@@ -127,7 +127,7 @@ def _set_aside_leaks(sources: Sequence[Source]) -> list[Problem]:
     for entry in leaks:
         entry.split = "unlisted"
     what = "copies of val or test images are in `unlisted`, which is not used"
-    return _unused(list(dict.fromkeys(leaks)), what)
+    return _note(list(dict.fromkeys(leaks)), what)
 
 
 def _drop_relabelled(sources: Sequence[Source]) -> list[Problem]:
@@ -138,7 +138,7 @@ def _drop_relabelled(sources: Sequence[Source]) -> list[Problem]:
         for splits in (("train", "trainval", "all"), ("val",), ("test",)):
             later = [entry for other in sources[number:] for entry in other.among(*splits)]
             stale += repeats([entry for entry in source.among(*splits) if entry.image], later)
-        problems += _unused(stale, "images that a later path labels again are left out")
+        problems += _note(stale, "images that a later path labels again are left out")
         dropped = set(stale)
         source.entries = [entry for entry in source.entries if entry not in dropped]
     return problems
@@ -161,7 +161,7 @@ def split_sources(sources: Sequence[Source], problems: list[Problem]) -> dict[st
     for source in sources:
         unplaced = source.among(None)
         if unplaced and source.among("train", "trainval"):
-            problems += _unused(unplaced, f"images in no split are added to `{training}`")
+            problems += _note(unplaced, f"images in no split are added to `{training}`")
         for entry in unplaced:
             entry.split = training
     problems += _drop_relabelled(sources)
@@ -170,7 +170,7 @@ def split_sources(sources: Sequence[Source], problems: list[Problem]) -> dict[st
         again = repeats(both, [e for source in sources for e in source.among("train", "val")])
         for entry in set(both).difference(again):
             entry.split = "train"
-        problems += _unused(again, "images of trainval that repeat train or val are not used twice")
+        problems += _note(again, "images of trainval that repeat train or val are not used twice")
     kept = {entry.image or entry: entry for source in sources for entry in source.entries}
     return {
         name: [kept[key] for key in dict.fromkeys(e.image or e for e in own) if key in kept]

@@ -106,17 +106,15 @@ def _labelled_twice(
         if len(near):
             is_twin[near + step] |= geometry.iou(boxes[near], boxes[near + step]) >= _TWINS_IOU
     examples = dict(zip(owners[is_twin].tolist(), boxes[is_twin, :2].tolist(), strict=True))
-    message = (
-        "objects labelled twice in {}: {}, such as the one at {:g}, {:g}. Keep one label of each."
-    )
-    return [
-        Problem(
-            samples[i].label_file,
-            None,
-            message.format(samples[i].name, count, *(round(x, 2) for x in examples[i])),
+    problems = []
+    for owner, count in Counter(owners[is_twin].tolist()).items():
+        x, y = (round(value, 2) for value in examples[owner])
+        message = (
+            f"objects labelled twice in {samples[owner].name}: {count}, such as the one at "
+            f"{x:g}, {y:g}. Keep one label of each."
         )
-        for i, count in Counter(owners[is_twin].tolist()).items()
-    ]
+        problems.append(Problem(samples[owner].label_file, None, message))
+    return problems
 
 
 def _counts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]:

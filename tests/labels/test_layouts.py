@@ -418,6 +418,15 @@ def test_a_tables_split_column_is_followed(tmp_path):
     assert all(sample.image for sample in dataset.samples)
 
 
+@pytest.mark.parametrize("home", ["/home/test", "C:\\Users\\test"])
+def test_another_machines_folders_name_no_split(tmp_path, home):
+    rows = f"image class x1 y1 x2 y2 x3 y3 x4 y4\n{home}/work/photos/a.png x {ROW}"
+    dataset = read_dataset(
+        write_tree(tmp_path, {"a.png": SIZE, "train.csv": rows.replace(" ", ",")})
+    )
+    assert names(dataset) == {"train": ["a"]}
+
+
 def test_what_ultralytics_predicted_inside_the_data_is_not_trained_on(tmp_path):
     files = yolo("train/", "a") | yolo("runs/obb/predict/", "z")
     dataset = read_dataset(write_tree(tmp_path, files))
@@ -431,6 +440,21 @@ def test_what_ultralytics_predicted_inside_the_data_is_not_trained_on(tmp_path):
 def test_other_class_lists_name_yolo_numbers(tmp_path, classes):
     files = {"a.png": SIZE, "a.txt.txt": f"1 {FRACTIONS}"}  # As Notepad may name it.
     assert objects(read_dataset(write_tree(tmp_path, files | classes))) == {"a": ["ship"]}
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        {"r/data.yaml": "names: [car, ship]"},
+        {"r/obj.names": "car\nship"},
+        {"r/classes.txt": "1: ship\n0: car"},
+    ],
+)
+def test_any_class_list_among_yolo_results_names_their_numbers(tmp_path, cli, classes):
+    found = {"r/labels/a.txt": f"1 {FRACTIONS} 0.9"}
+    write_tree(tmp_path, dota("data/a") | found | classes)
+    flags = "--data", tmp_path / "data", "--detections", tmp_path / "r", "--json"
+    assert json.loads(cli("evaluate", *flags)[1])["scores"]["50"] == pytest.approx(1)
 
 
 def test_cocos_captions_and_unlabelled_test_images_do_no_harm(tmp_path):

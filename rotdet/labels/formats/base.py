@@ -81,10 +81,10 @@ class LabelFile:
         self.line, self._place = None, ""
         return isinstance(error, LabelError)
 
-    def raise_problems(self) -> None:
+    def raise_problems(self, hint: str = "") -> None:
         for problem in self.problems:
             if problem.fatal:
-                raise InputError(str(problem))
+                raise InputError(f"{problem}{hint}")
 
 
 @dataclasses.dataclass(eq=False)

@@ -23,16 +23,7 @@ from rotdet.labels.formats.documents import group, load_json, numbers, text
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.shapes import mask_outline, shapes_of
 
-_KNOWN = (
-    "id",
-    "image_id",
-    "category_id",
-    "area",
-    "segmentation",
-    "bbox",
-    "bbox_mode",
-    "attributes",
-)
+_KNOWN = ("id", "image_id", "category_id", "area", "segmentation", "bbox", "bbox_mode")
 _FIX = "Give the corners as `segmentation`"
 _XYXY, _XYWH, _XYWHA = 0, 1, 4  # detectron2's values of `bbox_mode`.
 
@@ -135,10 +126,8 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
         with file.at(None, f"image {number}"):
             if (key := text(image, "id")) in images:
                 raise LabelError("another image has the same `id`. Give each its own.")
-            path, size = (
-                image_path(text(image, "file_name")),
-                documents.size(image, "width", "height"),
-            )
+            path = image_path(text(image, "file_name"))
+            size = documents.size(image, "width", "height")
             images[key] = ImageLabels(file, path, size, classes=classes)
     if len(images) < len(content["images"]):
         return  # Their annotations would only repeat the errors above.
@@ -159,7 +148,8 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
             attributes = _attributes(item)
             # CVAT, which always writes attributes, marks every mask as a crowd.
             is_cvat_mask = "attributes" in item and isinstance(item.get("segmentation"), dict)
-            ignore = account_for(item, (*_KNOWN, "iscrowd") if is_cvat_mask else _KNOWN, fix)
+            known = (*_KNOWN, "attributes", *(["iscrowd"] if is_cvat_mask else []))
+            ignore = account_for(item, known, fix)
             ignore |= account_for(attributes, () if has_polygon else ("rotation",), fix)
             images[text(item, "image_id")].add(
                 outline,

@@ -154,9 +154,5 @@ def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
     yield "annotations.xml", f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
-FORMAT = Format(
-    ".xml",
-    containing(b"</annotations>"),
-    _read,
-    Writer(_write, keeps=("ignore", "texts")),
-)
+_WRITER = Writer(_write, keeps=("ignore", "texts"))
+FORMAT = Format(".xml", containing(b"</annotations>"), _read, _WRITER)

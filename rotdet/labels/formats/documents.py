@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from rotdet.labels.formats.base import LabelError, LabelFile
 
 T = TypeVar("T", list, dict)
+SCORE_FIELDS = ("score", "confidence", "conf")
 _DEEPEST_POINTS = 3  # Parts, points and coordinates.
 
 
@@ -103,8 +104,9 @@ def size(record: Any, width: str, height: str) -> tuple[int, int] | None:
 
 
 def score(record: Any) -> float | None:
-    """The field `score`, if it is a number. Users also give that name to fields of their own."""
+    """A detector's score, if it is a number. Users also give its names to fields of their own."""
     try:
-        return optional_number(record, "score")
+        key = next((key for key in SCORE_FIELDS if _value(record, key) is not None), None)
+        return optional_number(record, key) if key else None
     except LabelError:
         return None

@@ -86,7 +86,7 @@ def _class_and_flag(words: tuple[str, ...]) -> tuple[str, bool]:
     return unquote(" ".join(name)), bool(difficult)
 
 
-def _read_tidy(labels: ImageLabels, heading: str) -> None:
+def _read_tidy(labels: ImageLabels, heading: str) -> ImageLabels:
     """Reads all rows at once, several times as fast as one by one."""
     fields = labels.file.text[len(heading) :].split()
     labels.names, flags = fields[8::10], fields[9::10]
@@ -95,20 +95,21 @@ def _read_tidy(labels: ImageLabels, heading: str) -> None:
     first = heading.count("\n") + 1
     labels.lines = list(range(first, first + len(flags)))
     labels.fields["ignore"] = {row: True for row, value in enumerate(flags) if value != "0"}
+    return labels
 
 
-def _read(file: LabelFile) -> Iterator[ImageLabels]:
+def _read(file: LabelFile) -> list[ImageLabels]:
     labels = ImageLabels.named_after(file)
     if tidy := _TIDY.fullmatch(file.text):
-        _read_tidy(labels, tidy[1])
-    for number, fields, line in () if tidy else rows(file):
+        return [_read_tidy(labels, tidy[1])]
+    for number, fields, line in rows(file):
         with file.at(number):
             outline = numbers(fields, 8, _LAYOUT, line)
             refuse_leading_column(fields)
             if outline[2] < 2 and max(outline[1:]) < 2 and is_number(fields[-1]):
                 raise LabelError("the corners look like fractions of the image, as in YOLO.")
             labels.add(outline, *_class_and_flag(tuple(fields[8:])))
-    yield labels
+    return [labels]
 
 
 def _of_version(version: str, paths: list[Path]) -> list[Path]:
@@ -193,12 +194,8 @@ def _join_classes(parts: list[ImageLabels]) -> list[ImageLabels]:
 
 def _rows_text(objects: Objects, names: Sequence[str]) -> str:
     columns = coordinates(objects.corners), objects.labels.tolist(), objects.ignore.tolist()
-    return "".join(
-        [
-            f"{xy} {names[label]} {1 if hard else 0}\n"
-            for xy, label, hard in zip(*columns, strict=True)
-        ]
-    )
+    lines = zip(*columns, strict=True)
+    return "".join([f"{xy} {names[label]} {hard:d}\n" for xy, label, hard in lines])
 
 
 def label_text(sample: Sample, classes: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotdet.labels.formats.base import LabelError, LabelFile
-from rotdet.labels.formats.documents import as_text
+from rotdet.labels.formats.documents import SCORE_FIELDS, as_text
 from rotdet.labels.formats.leftovers import IGNORE_FLAG, account_for, plain
 from rotdet.labels.formats.map_files import Layer
 from rotdet.labels.formats.rows import is_number
@@ -17,9 +17,8 @@ _CLASS = (
     ("classname", "cls", "label", "labelname", "category", "categoryname", "categoryn"),
     ("classid", "labelid", "categoryid", "categoryi", "type", "typeid", "kind", "name"),
 )
-_SCORE = ("score", "confidence", "conf")
 _IMAGE = ("image", "imageid", "imagename", "filename")
-_NEVER_CLASS = ("id", "fid", "objectid", "uuid", *_SCORE, *_IMAGE)
+_NEVER_CLASS = ("id", "fid", "objectid", "uuid", *SCORE_FIELDS, *_IMAGE)
 _POLYGON = 3  # Shapely's number for the type.
 
 
@@ -104,7 +103,8 @@ def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
     columns, blank = _attributes(layer), [""] * len(layer.shapes)
     names = _class_names(columns)
     scores, images = (
-        next((columns[key] for key in keys if key in columns), blank) for keys in (_SCORE, _IMAGE)
+        next((columns[key] for key in keys if key in columns), blank)
+        for keys in (SCORE_FIELDS, _IMAGE)
     )
     features = []
     for row, own in rings.items():

@@ -23,7 +23,6 @@ _BINARY = {
     ".gpkg": (b"SQLite format 3\0", (".gpkg-wal",)),
     ".shp": (b"\0\0\x27\x0a", (".shx", ".dbf", ".prj", ".cpg")),
 }
-_DAMAGED = "cannot be read as {}. Save it again from a GIS, such as QGIS."
 
 
 class Layer(NamedTuple):
@@ -103,7 +102,8 @@ def _binary(file: LabelFile) -> list[Layer]:
 
     suffix = file.path.suffix.lower()
     start, endings = _BINARY[suffix]
-    damaged = LabelError(_DAMAGED.format("a Shapefile" if suffix == ".shp" else "a GeoPackage"))
+    kind = "a Shapefile" if suffix == ".shp" else "a GeoPackage"
+    damaged = LabelError(f"cannot be read as {kind}. Save it again from a GIS, such as QGIS.")
     # GDAL picks a driver by the content, and some drivers open whatever the file names.
     if not file.content.startswith(start):
         raise damaged
@@ -120,21 +120,16 @@ def _binary(file: LabelFile) -> list[Layer]:
         try:
             if suffix == ".gpkg":
                 _refuse_queries(copy)
-            for name in [name for name, kind in pyogrio.list_layers(copy) if kind]:
+            for name in [name for name, geometry in pyogrio.list_layers(copy) if geometry]:
                 about, _, shapes, values = pyogrio.raw.read(copy, name, datetime_as_string=True)
                 stated = about["crs"] and "undefined" not in about["crs"][:40].lower()
                 columns = {
                     key: [None if value != value else value for value in column.tolist()]
                     for key, column in zip(about["fields"], values, strict=True)
                 }
-                layers.append(
-                    Layer(
-                        name if suffix == ".gpkg" else file.path.stem,
-                        _checked_crs(about["crs"]) if stated else None,
-                        shapely.from_wkb(shapes),
-                        columns,
-                    )
-                )
+                crs = _checked_crs(about["crs"]) if stated else None
+                title = name if suffix == ".gpkg" else file.path.stem
+                layers.append(Layer(title, crs, shapely.from_wkb(shapes), columns))
         except (
             DataLayerError,
             DataSourceError,

@@ -121,11 +121,8 @@ def _refuse_unclear_layers(layers: Sequence[_PairedLayer]) -> None:
     several = len(set().union(*names_on.values())) > 1
     by_area = several and all(len(names) == 1 for names in names_on.values())
     if classless and (by_area or any(x.features and x.features[0].name for x in layers)):
-        with classless[0].file.at(None):
-            raise LabelError(
-                f"the layer {classless[0].name!r} has no classes. Add a `class` attribute or, if "
-                "it holds no labels, move it out of the data."
-            )
+        fix = "Add a `class` attribute or, if it holds no labels, move it out of the data."
+        classless[0].file.note(f"the layer {classless[0].name!r} has no classes. {fix}", fatal=True)
 
 
 def _layer_class(layer: _PairedLayer) -> str:
@@ -138,8 +135,8 @@ def _refuse_copies(layers: Sequence[_PairedLayer]) -> None:
         if layer.features:
             twin = first.setdefault(layer.file.path.with_suffix(""), layer)
             if twin.file is not layer.file:
-                with layer.file.at(None):
-                    raise LabelError(f"may be a copy of {twin.file.path}. Keep or rename one.")
+                message = f"may be a copy of {twin.file.path}. Keep or rename one."
+                layer.file.note(message, fatal=True)
 
 
 def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels]:
@@ -160,11 +157,8 @@ def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels
     _refuse_copies(layers)
     drawn = [layer for layer in layers if layer.features]
     if drawn and not any(layer.outlines for layer in drawn):
-        with drawn[0].file.at(None):
-            raise LabelError(
-                "no label lies on a raster. Check the layer's CRS in a GIS, and that east or "
-                "longitude comes first."
-            )
+        fix = "Check the layer's CRS in a GIS, and that east or longitude comes first."
+        drawn[0].file.note(f"no label lies on a raster. {fix}", fatal=True)
     return _by_raster(layers, rasters)
 
 

@@ -11,6 +11,7 @@ from rotdet import geometry
 from rotdet.data.records import Sample
 from rotdet.files import csv_text
 from rotdet.images.georeference import Georeference
+from rotdet.labels.formats import documents
 from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, image_path
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.maps import ground_columns, label_columns
@@ -49,7 +50,7 @@ def _add(row: dict[str, str], file: LabelFile, images: dict[str, ImageLabels]) -
     if key not in images:
         images[key] = ImageLabels(file, path)
     outline = [_number(row, column) for column in _CORNERS]
-    score = _number(row, "score") if row.get("score") else None
+    score = _number(row, "score") if row.get("score") else documents.score(row)
     images[key].add(outline, row["class"], account_for(row, _NEEDED), scores=score)
 
 

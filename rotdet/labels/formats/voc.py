@@ -106,7 +106,7 @@ def _add(labels: ImageLabels, item: Element, long_side_is_h: bool) -> None:
     if text_of(item, "coordinate").lower() not in ("", "pixel"):
         raise LabelError("<coordinate> is not `pixel`. Give the corners in pixels.")
     name = text_of(item, "name") or text_of(item, "possibleresult/name")
-    labels.add(outline, name, ignore, upright=upright)
+    labels.add(outline, name, ignore, upright=upright, scores=documents.score(fields))
 
 
 def _read(file: LabelFile, long_side_is_h: bool = False) -> Iterator[ImageLabels]:
@@ -136,17 +136,14 @@ def _read_hrsc2016(file: LabelFile) -> Iterator[ImageLabels]:
     yield labels
 
 
+_read_rsdd_sar = functools.partial(_read, long_side_is_h=True)
 HRSC2016 = Format(".xml", containing(b"<hrsc_image"), _read_hrsc2016, protocol="dota")
 # One reader takes every dialect. A name only tells the user which one was found.
 DIALECTS = {
     "ssdd": Format(".xml", containing(b"<rotated_bndbox"), _read),
     "dior-r": Format(".xml", containing(b"<x_left_top"), _read),
     "fair1m": Format(".xml", containing(b"<possibleresult"), _read),
-    "rsdd-sar": Format(
-        ".xml",
-        containing(b"<polarization", b"<robndbox"),
-        functools.partial(_read, long_side_is_h=True),
-    ),
+    "rsdd-sar": Format(".xml", containing(b"<polarization", b"<robndbox"), _read_rsdd_sar),
     "rolabelimg": Format(".xml", containing(b"<robndbox"), _read),
     "voc": Format(".xml", containing(b"</annotation>"), _read),
 }

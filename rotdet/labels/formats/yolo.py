@@ -52,6 +52,8 @@ def _refuse_other_layouts(fields: list[str], values: list[float]) -> None:
         meaning = "a box and keypoints, as for pose"
     elif count == 9 and fields[1].isdigit() and 8 * skew(fields[2:]) < skew(fields[1:]):
         meaning = "a row number or an id before the corners"
+    elif count == 9 and skew(fields[2:]) < 1e-4 and skew(fields[1:]) > 0.01:
+        meaning = "a score before the corners, not after them"
     elif count == 10 and fields[-1].isdigit() and values[-1] and skew(fields[1:]) < 1e-3:
         meaning = "four corners, a score and a track's id"
     elif count % 2 and not (0 < values[-1] <= 1):
@@ -102,29 +104,23 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
 
 
 def _without_copies(paths: list[Path]) -> list[Path]:
-    """`predict` writes each file twice. One is enough, unless only one of them has been edited."""
-    copies = {
-        path.parents[2] / "labels" / path.name: path
-        for path in paths
-        if path.parts[-3:-1] == (_DATA_SET, "labels")
-    }
-    if not copies:
-        return paths
-    kept = []
-    for path in paths:
-        text = path.read_bytes() if path in copies else b""
-        if path not in copies or any(len(row.split()) != 10 for row in text.splitlines()[:1]):
-            kept.append(path)
+    """`predict` writes each file with scores and without. If both are given, they must agree."""
+    given, copies = set(paths), set()
+    for plain in (path for path in paths if path.parts[-3:-1] == (_DATA_SET, "labels")):
+        if (scored := plain.parents[2] / "labels" / plain.name) not in given:
             continue
-        scored, plain = (
-            [r.split()[:9] for r in t.splitlines()] for t in (text, copies[path].read_bytes())
+        with_scores, without = (
+            [line.split() for line in path.read_bytes().splitlines()] for path in (scored, plain)
         )
-        if scored != plain:
+        if with_scores and len(with_scores[0]) != 10:  # Not written by `predict`.
+            continue
+        if [row[:9] for row in with_scores] != [row[:9] for row in without]:
             raise InputError(
-                f"{path} and {copies[path]} label one image differently. Remove the folder that "
-                "you did not edit."
+                f"{scored} and {plain} label one image differently. Remove the folder that you did "
+                "not edit."
             )
-    return kept
+        copies.add(scored)
+    return [path for path in paths if path not in copies]
 
 
 def _rows(image: OutputImage, digits: int) -> list[str]:
