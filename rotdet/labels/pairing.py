@@ -64,10 +64,8 @@ class Entry:
     @classmethod
     def below(cls, root: Path, labels: ImageLabels, data_format: str) -> "Entry":
         place = labels.file.path.parts[len(root.parts) :]
-        if labels.shares_file:  # A file of many images is like a folder of them, as val.json is.
-            place = (*place, *_stated_folders(labels.image))
-        else:
-            place = place[:-1]
+        # A file of many images is like a folder of them: val.json names a split.
+        place = (*place, *_stated_folders(labels.image)) if labels.shares_file else place[:-1]
         return cls(labels, data_format, place, stem_key(labels.image.name))
 
     @property

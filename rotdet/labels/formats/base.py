@@ -201,7 +201,7 @@ def box_outline(cx: float, cy: float, w: float, h: float, theta: float) -> list[
 
 
 def edges_outline(
-    left: float, top: float, right: float, bottom: float, degrees: float = 0
+    left: float, top: float, right: float, bottom: float, *, degrees: float = 0
 ) -> list[float]:
     """The corners of a box with these edges, once it is turned clockwise about its centre."""
     if not degrees:

@@ -135,8 +135,8 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
     outlined, annotations = False, []
     for number, item in enumerate(group(content, "annotations", list, required=True), 1):
         with file.at(None, place := f"annotation {number}"):
-            for key, known in (("image_id", images), ("category_id", names)):
-                if text(item, key) not in known:
+            for key, listed in (("image_id", images), ("category_id", names)):
+                if text(item, key) not in listed:
                     raise LabelError(f"`{key}` is {text(item, key)[:40]}, which is not listed.")
             outline, upright = outline_of(item)
             has_polygon = bool(item.get("segmentation")) and item["segmentation"] != [[]]

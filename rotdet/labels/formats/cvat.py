@@ -50,7 +50,7 @@ def _outline(shape: Element, degrees: float) -> list[float]:
         return box_outline(cx, cy, 2 * rx, 2 * ry, math.radians(degrees))
     if shape.tag != "box":
         raise LabelError(f"a <{shape.tag}> has no one outline. Draw it as a box or a polygon.")
-    return edges_outline(*numbers_of(shape, "xtl", "ytl", "xbr", "ybr"), degrees)
+    return edges_outline(*numbers_of(shape, "xtl", "ytl", "xbr", "ybr"), degrees=degrees)
 
 
 def _add(labels: ImageLabels, shape: Element, name: str) -> None:

@@ -99,7 +99,7 @@ def _add(labels: ImageLabels, item: Element, long_side_is_h: bool) -> None:
     known = (*_SHAPES, "name", "part", "actions", *(["attributes"] if attributes else []))
     if upright and "rotation" in attributes:  # CVAT's: degrees clockwise about the centre.
         degrees = documents.number(attributes, "rotation")
-        outline, upright = edges_outline(*outline[:2], *outline[4:6], degrees), False
+        outline, upright = edges_outline(*outline[:2], *outline[4:6], degrees=degrees), False
         del attributes["rotation"]
     fix = _FIX if dialect in (_UPRIGHT, _ROLABELIMG, _SSDD) else ""
     ignore = account_for(fields, known, fix) | account_for(attributes, (), fix)
