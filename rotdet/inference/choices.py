@@ -45,7 +45,7 @@ class Scale(NamedTuple):
     reason: Literal["training", "pixel size", "search", "set"]
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prediction(Detections):
     """`Detections`, with the scale and the pixel levels at which the image was read."""
 
