@@ -3,26 +3,31 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rotdet.cli.flags import MODEL_HELP, fraction
+from rotdet.cli.flags import fraction
+
+
+def _number_or_any(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text.lower()
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--model", required=True, metavar="DIR", help=MODEL_HELP)
-    command.add_argument("--format", required=True, choices=("onnx", "stablehlo"))
+    about = "a run's workdir, a .safetensors model file, or hf:OWNER/NAME"
+    command.add_argument("--model", required=True, metavar="DIR", help=about)
+    about = "by default the suffix of --out"
+    command.add_argument("--format", choices=("onnx", "stablehlo", "safetensors"), help=about)
     command.add_argument("--out", type=Path, required=True, metavar="FILE")
-    about = "of the square input; by default that of a fitted image, or of a tile"
-    command.add_argument("--side", type=int, metavar="PIXELS", help=about)
+    about = "of the input, or its height and width; by default that of a fitted image, or of a tile"
+    command.add_argument("--side", type=int, nargs="+", metavar="PIXELS", help=about)
+    about = "take a batch of this many images, or of any number, and give outputs of a fixed length"
+    command.add_argument("--batch", type=_number_or_any, metavar="N|any", help=about)
+    about = "write the plain network, which gives every anchor's box and scores"
+    command.add_argument("--no-nms", dest="nms", action="store_false", help=about)
     about = "by default the cut-off chosen on validation data"
     command.add_argument("--min-score", type=fraction, metavar="S", help=about)
 
 
 def run(arguments: Namespace) -> None:
-    from rotdet.inference.detector import Detector
-    from rotdet.inference.export import export_model
+    from rotdet.inference.export import export
 
-    options = {"side": arguments.side, "min_score": arguments.min_score}
-    about = export_model(Detector.load(arguments.model), arguments.format, arguments.out, **options)
-    print(
-        f"Wrote {arguments.out}. It takes one RGB image of {about['side']} x {about['side']} "
-        f"pixels, and keeps detections that score at least {about['min_score']:.3g}."
-    )
+    options = {name: vars(arguments)[name] for name in ("side", "batch", "nms", "min_score")}
+    print(export(arguments.model, arguments.out, arguments.format, **options))

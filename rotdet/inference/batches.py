@@ -5,19 +5,19 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rotdet import geometry
 from rotdet.detectors.network import Network
 from rotdet.detectors.stage import Stage
 from rotdet.images.pixels import RGB
+from rotdet.inference.candidates import CutOffs, Kept, is_crowded, suppress_on_host, usual_limit
 
-_PIXELS_PER_CANDIDATE = 128
 _LARGEST_BATCH = 8  # Views for each accelerator.
 _BATCH_PIXELS = _LARGEST_BATCH * 1024**2
 _SMALL_VIEW = 640**2
@@ -25,32 +25,15 @@ _SMALL_VIEW = 640**2
 T = TypeVar("T")
 
 
-class Kept(NamedTuple):
-    """What NMS left in one view, best first, in the view's pixels."""
-
-    shapes: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray
-
-
-class CutOffs(NamedTuple):
-    lowest: float  # Nothing that scores less is reported.
-    complete: float  # From this score up nothing is left out, however crowded the view.
-
-
 def stages_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
     return network.apply(unflatten_dict(variables, sep="/"), images)
 
 
-def usual_limit(shape: Sequence[int]) -> int:
-    """How many candidates of a view enter NMS, unless it proves to be crowded."""
-    return max(256, shape[0] * shape[1] // _PIXELS_PER_CANDIDATE)
-
-
-def is_crowded(stage: Stage, limit: int, min_score: Any) -> Any:
-    """For each image: do its candidates overflow `limit`, or take up most of the proposals?"""
-    scores = stage.scores()
-    return (scores >= min_score).sum(axis=(1, 2)) > min(limit, scores.shape[1] // 2)
+def every_candidate(stage: Stage) -> tuple[Any, Any]:
+    """Shapes of (batch, anchors, classes or 1, ...), and scores of (batch, anchors, classes)."""
+    batch, anchors, classes = (scores := stage.scores()).shape
+    rows = jnp.broadcast_to(jnp.arange(anchors)[:, None], (batch, anchors, 1))
+    return stage.shapes(rows, jnp.arange(classes)[None, None]), scores
 
 
 def on_accelerator() -> bool:
@@ -65,8 +48,11 @@ def _views_at_once(shape: Sequence[int]) -> int:
 class Runner:
     """Holds a network's compiled programs, and its variables on their devices."""
 
-    def __init__(self, network: Network, nms_iou: float) -> None:
-        self._network, self._nms_iou = network, nms_iou
+    shape = None  # It takes views of any shape.
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.square = on_accelerator()  # There, fewer shapes make fuller batches.
         self._program = functools.cache(self._compile)
         self._every_candidate = jax.jit(self._without_limit)
         self._placed: dict[Mesh, tuple[Mapping[str, Any], Any]] = {}
@@ -75,8 +61,8 @@ class Runner:
         def detect(variables: Mapping[str, Any], images: Any, cut_offs: CutOffs) -> tuple[Any, ...]:
             stage = stages_of(self._network, variables, images)[-1]
             limit = usual_limit(images.shape[1:])
-            found = stage.detect(limit, cut_offs.lowest, self._nms_iou)
-            return *found, is_crowded(stage, limit, cut_offs.complete)
+            found = stage.detect(limit, cut_offs.lowest, cut_offs.nms_iou)
+            return *found, is_crowded(stage.scores(), limit, cut_offs.complete)
 
         # Each device runs the whole program on its own views, so none waits for another's NMS.
         whole, split = PartitionSpec(), PartitionSpec("views")
@@ -84,10 +70,7 @@ class Runner:
         return jax.jit(jax.shard_map(detect, mesh=mesh, check_vma=False, **specs))
 
     def _without_limit(self, variables: Mapping[str, Any], images: Any) -> tuple[Any, ...]:
-        stage = stages_of(self._network.for_crowds(), variables, images)[-1]
-        # The mask is not returned, so its NMS is not compiled.
-        found = stage.detect(stage.scores().size, 1.0, self._nms_iou)
-        return found.shapes[0], found.scores[0], found.labels[0]
+        return every_candidate(stages_of(self._network.for_crowds(), variables, images)[-1])
 
     def _on_devices(self, variables: Mapping[str, Any], count: int) -> tuple[Mesh, Any]:
         mesh = Mesh(np.array(jax.local_devices()[:count]), ("views",))
@@ -96,16 +79,10 @@ class Runner:
             self._placed[mesh] = variables, copies
         return mesh, self._placed[mesh][1]
 
-    def _crowded(
-        self, variables: Mapping[str, Any], view: RGB, cut_offs: CutOffs, limit: int
-    ) -> Kept:
-        """Takes every candidate above the complete cut-off, and up to `limit` of the doubtful."""
+    def _crowded(self, variables: Mapping[str, Any], view: RGB, cut_offs: CutOffs) -> Kept:
         _, placed = self._on_devices(variables, 1)
-        shapes, scores, labels = jax.device_get(self._every_candidate(placed, view[None]))
-        sure, wanted = np.sum(scores >= cut_offs.complete), np.sum(scores >= cut_offs.lowest)
-        shapes, scores, labels = (a[: min(sure + limit, wanted)] for a in (shapes, scores, labels))
-        kept = geometry.scene_nms(shapes, scores, self._nms_iou, labels)
-        return Kept(shapes[kept], scores[kept], labels[kept])
+        shapes, scores = jax.device_get(self._every_candidate(placed, view[None]))
+        return suppress_on_host(shapes[0], scores[0], cut_offs, usual_limit(view.shape))
 
     def _batch(
         self, variables: Mapping[str, Any], views: Sequence[RGB], cut_offs: CutOffs, size: int
@@ -117,7 +94,7 @@ class Runner:
         found = jax.device_get(self._program(mesh)(placed, images, cut_offs))
         for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False):
             if crowded:
-                yield self._crowded(variables, view, cut_offs, len(scores))
+                yield self._crowded(variables, view, cut_offs)
             else:
                 yield Kept(shapes[kept], scores[kept], labels[kept])
 
@@ -130,7 +107,7 @@ class Runner:
     ) -> list[Any]:
         """`Kept` for each view, and None for None. Batches are padded, unless a view is `alone`."""
         # A cut-off of another type would compile another program.
-        cut_offs = CutOffs(float(cut_offs.lowest), float(cut_offs.complete))
+        cut_offs = CutOffs(*map(float, cut_offs))
         by_shape = collections.defaultdict(list)
         for index, view in enumerate(views):
             if view is not None:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rotdet.data.records import Detections
@@ -51,6 +52,7 @@ class Prediction(Detections):
 
     scale: Scale
     levels: Levels
+    path: Path | None = None  # The image's file, if it has one.
 
 
 def _images(count: int) -> str:

@@ -2,25 +2,27 @@
 
 import contextlib
 import functools
+import importlib.util
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
-import jax
+import numpy as np
+from etils import epath
 
-from rotdet.compilation import use_compilation_cache
-from rotdet.data.records import Sample
-from rotdet.detectors.stage import Candidates
+from rotdet.data.records import Sample, class_numbers
 from rotdet.errors import InputError
 from rotdet.images.georeference import pixel_size
 from rotdet.images.pixels import RGB, Levels, read_window
 from rotdet.images.rasters import ImageSource, Raster, open_image
 from rotdet.inference import views
-from rotdet.inference.batches import CutOffs, Kept, Runner, on_accelerator, stages_of, usual_limit
+from rotdet.inference.candidates import CutOffs, Kept, usual_limit
 from rotdet.inference.choices import Prediction, Scale, ViewOptions
 from rotdet.inference.scale_search import FAINTEST_SCORE, Read, search_scale
+from rotdet.inference.sources import is_folder, with_folders_opened
 from rotdet.workdir import Run, open_model
 
 ImageLike = ImageSource | Sample
@@ -39,6 +41,16 @@ class _Job(NamedTuple):
     progress: float  # The share of the image's views that ends with this one.
     scale: Scale
     levels: Levels
+    path: Path | None
+
+
+def is_onnx(model: str | os.PathLike[str]) -> bool:
+    return os.fspath(model).lower().endswith(".onnx") and not os.path.isdir(model)
+
+
+def require_packages(packages: Iterable[str], purpose: str) -> None:
+    if missing := " and ".join(name for name in packages if not importlib.util.find_spec(name)):
+        raise InputError(f'{purpose} needs {missing}: pip install "rotdet[export]"')
 
 
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
@@ -64,29 +76,57 @@ class Detector:
         min_score: float | None = None,
         dtype: str | None = None,
     ) -> None:
+        from rotdet.inference.batches import Runner  # Here and below: an ONNX file needs no JAX.
+
         self.run = run
         self.variables = variables
         self.classes = tuple(run.classes)
         self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
-        self.network = run.network(dtype)
-        self._nms_iou = run.nms_iou
-        self._runner = Runner(self.network, self._nms_iou)
+        self._dtype = dtype
+        self._runner: Any = Runner(self.network)
+
+    @functools.cached_property
+    def network(self) -> Any:
+        """The Flax module."""
+        return self.run.network(self._dtype)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
-        """A run's latest model, or its best.safetensors. It needs no data and no download."""
-        use_compilation_cache()
+        """A workdir's latest model, a .safetensors or .onnx file, or "hf:OWNER/NAME"."""
+        if is_onnx(workdir):
+            require_packages(["onnx", "onnxruntime"], "An ONNX model")
+            from rotdet.inference.onnx_detector import OnnxDetector
+
+            if not (path := epath.Path(workdir).expanduser()).is_file():
+                raise InputError(f"{path}: no such file.")
+            return OnnxDetector(path.read_bytes(), str(path))
         run, weights = open_model(workdir)
-        return cls(run, jax.device_put(weights.variables), weights.min_score)
+        return cls._on_device(run, weights.variables, weights.min_score)
+
+    @classmethod
+    def _on_device(cls, run: Run, variables: Mapping[str, Any], *options: Any) -> "Detector":
+        import jax
+
+        from rotdet.compilation import use_compilation_cache
+
+        use_compilation_cache()
+        return cls(run, jax.device_put(variables), *options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled programs stay behind."""
+        variables = {name: np.asarray(value) for name, value in self.variables.items()}
+        return self._on_device, (self.run, variables, self.min_score, self._dtype)
 
     def stages(self, variables: Mapping[str, Any], images: Any) -> Any:
         """The network's raw `Stage`s for a batch of RGB bytes."""
+        from rotdet.inference.batches import stages_of
+
         return stages_of(self.network, variables, images)
 
-    def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Candidates:
+    def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Any:
         """The pure function from a batch of RGB bytes to a fixed number of detections, with NMS."""
         stage = self.stages(variables, images)[-1]
-        return stage.detect(usual_limit(images.shape[1:]), min_score, self._nms_iou)
+        return stage.detect(usual_limit(images.shape[1:]), min_score, self.run.nms_iou)
 
     @overload
     def __call__(self, image: ImageLike, **options: Any) -> Prediction: ...
@@ -95,9 +135,9 @@ class Detector:
     def __call__(self, image: Any, **options: Any) -> Any:
         """Detections in a path, or an RGB array of (height, width, 3). See `attempts` for options.
 
-        A list of those, or an array of (n, height, width, 3), gives a list.
+        A list of those, a folder, or an array of (n, height, width, 3) gives a list.
         """
-        if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
+        if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4 or is_folder(image):
             return list(self.stream(image, **options))
         (found,) = self.stream([image], **options)
         return found
@@ -115,6 +155,8 @@ class Detector:
         images: Iterable[ImageLike],
         *,
         min_score: float | None = None,
+        nms_iou: float | None = None,
+        classes: Sequence[str | int] | None = None,
         scale: float | str = "auto",
         levels: Sequence[float] = (),
         bands: Sequence[int] = (),
@@ -127,8 +169,10 @@ class Detector:
         Images are read ahead while the network runs, and large ones are tiled.
 
         Args:
-            images: Paths, arrays, Pillow images or a data set's samples.
+            images: Files, folders, arrays, Pillow images or a data set's samples.
             min_score: By default, the cut-off chosen on validation data.
+            nms_iou: The overlap above which the worse of two boxes goes; by default the model's.
+            classes: The names or numbers of the only classes to report.
             scale: The factor by which images are resized, or "auto", "training" or "search".
             levels: The pixel values that become black and white, once or for each of three bands.
             bands: The one or three bands to use, counted from 1.
@@ -141,7 +185,11 @@ class Detector:
         lowest = self.min_score if min_score is None else min_score
         # Most candidates pass a cut-off meant for tracing curves, and those are not objects.
         complete = lowest if lowest > SCORING_MIN_SCORE else self.min_score or UNTUNED_MIN_SCORE
-        cut_offs = CutOffs(lowest, max(lowest, complete))
+        nms_iou = self.run.nms_iou if nms_iou is None else nms_iou
+        if not 0 <= nms_iou <= 1:
+            raise InputError(f"The NMS threshold must be from 0 to 1; got {nms_iou}.")
+        wanted = None if classes is None else class_numbers(classes, self.classes)
+        cut_offs = CutOffs(lowest, max(lowest, complete), nms_iou)
         parts: list[views.Placed] = []
         done = 0
         with contextlib.closing(_read_ahead(self._jobs(images, options))) as jobs:
@@ -155,15 +203,18 @@ class Detector:
                     parts.append(views.to_image(job.view, *kept))
                     if progress < 1:
                         continue
-                    found = views.merge(parts, self._nms_iou, quads=kept.shapes.ndim == 3)
-                    yield Prediction(*found[:3], self.classes, scale=job.scale, levels=job.levels)
+                    found = views.merge(parts, nms_iou, quads=kept.shapes.ndim == 3)
+                    about: dict[str, Any] = {"scale": job.scale, "levels": job.levels}
+                    yield Prediction(*found[:3], self.classes, **about, path=job.path).filter(
+                        wanted
+                    )
                 parts, done = [], done + 1
 
     def _jobs(
         self, images: Iterable[ImageLike], options: ViewOptions
     ) -> Iterator[tuple[_Job | InputError, RGB | None]]:
         """The views of each image. An error takes the place of those that it prevents."""
-        for image in images:
+        for image in with_folders_opened(images):
             try:
                 yield from self._views_of(image, options)
             except InputError as error:
@@ -171,7 +222,7 @@ class Detector:
                 yield InputError(*error.args), None
 
     def _views_of(self, image: ImageLike, options: ViewOptions) -> Iterator[tuple[_Job, RGB]]:
-        sizing = self.run.sizing
+        sizing, shape = self.run.sizing, self._runner.shape
         source, exif = (
             (image.picture, image.apply_exif) if isinstance(image, Sample) else (image, True)
         )
@@ -180,13 +231,13 @@ class Detector:
             # A view and its mirror image share a window.
             read = functools.lru_cache(1)(functools.partial(read_window, raster, levels))
             scale = self._scale_for(options.scale, raster, read, isinstance(image, Sample))
-            planned = list(
-                views.plan_views(sizing, raster.size, options.scales, options.flip, scale.factor)
-            )
+            shown = options.scales, options.flip, scale.factor, shape
+            planned = list(views.plan_views(sizing, raster.size, *shown))
+            path = Path(source) if isinstance(source, str | os.PathLike) else None
             for number, view in enumerate(planned, 1):
                 pixels = read(view.tile.window, view.tile.size)[:, :: -1 if view.mirrored else 1]
-                job = _Job(view, number / len(planned), scale, levels)
-                yield job, views.padded(sizing, pixels, square=on_accelerator())
+                job = _Job(view, number / len(planned), scale, levels, path)
+                yield job, views.padded(sizing, pixels, self._runner.square, shape)
 
     def _scale_for(self, asked: float | str, raster: Raster, read: Read, labelled: bool) -> Scale:
         if not isinstance(asked, str):
@@ -209,8 +260,11 @@ class Detector:
         ):
             return usual
 
-        def detect(windows: Sequence[RGB]) -> list[Kept]:
-            padded = [views.padded(sizing, pixels, square=True) for pixels in windows]
-            return self._runner.run(self.variables, padded, CutOffs(FAINTEST_SCORE, math.inf))
+        shape, cut_offs = self._runner.shape, CutOffs(FAINTEST_SCORE, math.inf, self.run.nms_iou)
 
-        return Scale(search_scale(sizing, raster.size, read, detect), "search")
+        def detect(windows: Sequence[RGB]) -> list[Kept]:
+            padded = [views.padded(sizing, pixels, True, shape) for pixels in windows]
+            return self._runner.run(self.variables, padded, cut_offs)
+
+        largest_side = min(shape or [math.inf])
+        return Scale(search_scale(sizing, raster.size, read, detect, largest_side), "search")

@@ -1,139 +1,168 @@
-"""Writes a detector, with its decoding and NMS, as one file for other runtimes."""
+"""Writes a model as one file, for other machines and other runtimes."""
 
-import importlib.util
-import json
-from collections.abc import Callable
+import dataclasses
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rotdet import geometry
-from rotdet.detectors.stage import Stage
+from rotdet.console import printable
 from rotdet.errors import InputError, unknown
 from rotdet.inference import views
-from rotdet.inference.batches import is_crowded, stages_of, usual_limit
-from rotdet.inference.detector import Detector
-from rotdet.models.layers import plain_convolutions
+from rotdet.inference.detector import UNTUNED_MIN_SCORE, Detector, is_onnx, require_packages
 from rotdet.outputs import Outputs
+from rotdet.tables import html_table
+from rotdet.workdir import Run, open_model
+from rotdet.workdir.folder import Weights, model_bytes
 
-Detect = Callable[[Any], dict[str, Any]]
-
-_LARGEST_SIDE = 8192
-_DENSEST = 4  # Pixels for each candidate in a crowded image. A static graph needs some bound.
-
-
-def _detect_function(detector: Detector, min_score: float) -> Detect:
-    network, cut_off = detector.run.network("float32"), np.float32(min_score)
-    variables = jax.device_get(dict(detector.variables))
-
-    def detect(image: Any) -> dict[str, Any]:
-        def last_stage(network: Any) -> Stage:
-            with plain_convolutions():
-                return stages_of(network, variables, image[None])[-1]
-
-        def best(stage: Stage, limit: int) -> list[Any]:
-            return [part[0] for part in stage.detect(limit, cut_off, detector.run.nms_iou)]
-
-        def in_crowd() -> list[Any]:
-            roomier = network.for_crowds()
-            most = max(limit, image.shape[0] * image.shape[1] // _DENSEST)
-            return best(stage if roomier is network else last_stage(roomier), most)
-
-        def as_usual() -> list[Any]:
-            """Padded, as both branches must give the same shapes."""
-            return [
-                jnp.concatenate([part, jnp.zeros(whole.shape, whole.dtype)])[: len(whole)]
-                for part, whole in zip(best(stage, limit), jax.eval_shape(in_crowd), strict=True)
-            ]
-
-        stage, limit = last_stage(network), usual_limit(image.shape)
-        crowded = is_crowded(stage, limit, cut_off)[0]
-        shapes, scores, labels, kept = jax.lax.cond(crowded, in_crowd, as_usual)
-        corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
-        return {"corners": corners, "scores": scores, "labels": labels, "kept": kept}
-
-    return detect
+# Each format, with the packages of the `export` extra that it needs.
+FORMATS = {"onnx": ("onnx", "onnxruntime"), "stablehlo": ("flatbuffers",), "safetensors": ()}
+_SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
+_MOST_PIXELS = _LARGEST_SIDE**2  # In a whole batch.
 
 
-def _description(detector: Detector, side: int, min_score: float) -> dict[str, Any]:
-    sizing, levels = detector.run.sizing, detector.run.levels
-    return {
-        "input": "RGB bytes of (side, side, 3): the scaled image at the top left, and zeros",
-        "classes": list(detector.classes),
-        "side": side,
-        "min_score": min_score,
-        # The scale is image_size / max(longest side, fit_from), or `scale` if fit_from is null.
-        "image_size": sizing.image_size,
-        "fit_from": sizing.fit_range[0] if sizing.fit_range else None,
-        "scale": sizing.scale,
-        "pixel_size": sizing.pixel_sizes[1] if sizing.pixel_sizes else None,
-        "levels": {"bands": levels.bands, "low": levels.low, "high": levels.high},
-    }
+@dataclasses.dataclass(frozen=True, repr=False)
+class Exported:
+    """A file that has been written and checked. It stands for its path, and prints as a table."""
+
+    path: Path
+    format: str
+    about: dict[str, Any]  # The description that the file carries, for the program that feeds it.
+    check: str  # How the file compared with the model.
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _rows(self) -> dict[str, str]:
+        about = self.about
+        rows = {"File": f"{self.path} ({self.format})", "Classes": ", ".join(about["classes"])}
+        if "height" in about:
+            count = "one RGB image"
+            if about["batch"]:
+                count = f"RGB images in batches of {about['batch']}".replace("any", "any length")
+            rows["Input"] = f"{count}, {about['height']} pixels high and {about['width']} wide"
+            kept = f"detections after NMS that score at least {about['min_score']:.3g}"
+            rows["Output"] = kept if about["nms"] else "every anchor's box and scores, without NMS"
+        return rows | {"Check": self.check}
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:9}{printable(text)}" for name, text in self._rows().items())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._rows().items())
 
 
-def _as_stablehlo(detect: Detect, image: Any, about: dict[str, Any]) -> bytes:
-    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
-    described = jax.jit(lambda pixels: detect(pixels) | {"about": jnp.asarray(text)})
-    exported = jax.export.export(described, platforms=("cpu", "cuda", "tpu"))(image)
-    return bytes(exported.serialize())
+def _choose_format(asked: str | None, out: Path) -> str:
+    named = out.suffix.lower().removeprefix(".")
+    if asked is None and named not in FORMATS:
+        raise InputError(f"{out}: end its name in .{', .'.join(FORMATS)}, or give --format.")
+    if (kind := (asked or named).lower()) not in FORMATS:
+        raise unknown("export format", kind, FORMATS)
+    if named in FORMATS and named != kind:
+        raise InputError(f"{out}: is not a name for the format {kind}. End it in .{kind}.")
+    return kind
 
 
-def _as_onnx(detect: Detect, image: Any, about: dict[str, Any]) -> bytes:
-    from onnx import helper
-
-    from rotdet.inference.onnx_graph import Graph, declared
-    from rotdet.inference.onnx_rules import OPSET
-
-    graph, (traced, kinds) = Graph(), jax.make_jaxpr(detect, return_shape=True)(image)
-    results = dict(zip(sorted(kinds), graph.add(traced, ["image"]), strict=True))
-    names = "corners", "scores", "labels"
-    whole = graph.finish(
-        [declared("image", image.dtype, image.shape)],
-        [declared(n, kinds[n].dtype, ["found", *kinds[n].shape[1:]]) for n in names],
-        [graph("Compress", results[name], results["kept"], axis=0) for name in names],
-    )
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model_gen_version(whole, opset_imports=opsets, producer_name="rotdet")
-    helper.set_model_props(model, {"rotdet": json.dumps(about)})
-    return model.SerializeToString()
+def _is_count(value: Any, low: int, high: int) -> bool:
+    return isinstance(value, int | np.integer) and value is not True and low <= value <= high
 
 
-# Each format's writer, and the package that it needs.
-_FORMATS = {"onnx": (_as_onnx, "onnx"), "stablehlo": (_as_stablehlo, "flatbuffers")}
+def _choose_size(side: Any, batch: Any) -> tuple[int, int]:
+    sides = list(side) if isinstance(side, list | tuple) else [side]
+    if len(sides) not in (1, 2) or not all(
+        _is_count(length, _SMALLEST_SIDE, _LARGEST_SIDE) for length in sides
+    ):
+        raise InputError(
+            f"--side is {' '.join(map(str, sides))}; give one whole number, or a height and a "
+            f"width, from {_SMALLEST_SIDE} to {_LARGEST_SIDE}."
+        )
+    height, width = int(sides[0]), int(sides[-1])
+    if batch not in (None, "any") and not _is_count(
+        batch, 1, most := _MOST_PIXELS // height // width
+    ):
+        raise InputError(f"--batch is {batch}; give a number from 1 to {most}, or `any`.")
+    return height, width
 
 
-def export_model(
-    detector: Detector,
-    kind: str,
-    out: Path,
-    *,
-    side: int | None = None,
-    min_score: float | None = None,
-) -> dict[str, Any]:
-    """Writes "onnx" or "stablehlo" for one square image, and returns the file's description."""
-    if kind not in _FORMATS:
-        raise unknown("export format", kind, _FORMATS)
-    write, package = _FORMATS[kind]
-    if not importlib.util.find_spec(package):
-        raise InputError(f"Export to {kind} needs the {package} package: pip install {package}")
-    if side is None:
-        side = views.usual_side(detector.run.sizing)
-    if not 32 <= side <= _LARGEST_SIDE:
-        raise InputError(f"--side is {side}; it must be from 32 to {_LARGEST_SIDE}.")
-    min_score = detector.min_score if min_score is None else min_score
-    about, image = (
-        _description(detector, side, min_score),
-        jax.ShapeDtypeStruct((side, side, 3), "uint8"),
-    )
+def _open(model: str | os.PathLike[str] | Detector) -> tuple[Run, Weights]:
+    if isinstance(model, Detector) and model.variables:
+        variables = {name: np.asarray(value) for name, value in model.variables.items()}
+        return model.run, Weights(variables, 0, model.min_score)
+    if isinstance(model, Detector) or is_onnx(model):
+        raise InputError(
+            "An ONNX file cannot be exported again. Give the run's workdir as --model."
+        )
+    return open_model(model)
+
+
+def _convert(kind: str, *fields: Any) -> tuple[bytes, dict[str, Any], str]:
+    """The file's content, its description, and the result of its check."""
+    import jax
+
+    from rotdet.inference import export_check, export_forms
+
+    form = export_forms.Form(*fields)
     try:
-        content = write(_detect_function(detector, min_score), image, about)
+        content = (export_forms.as_onnx if kind == "onnx" else export_forms.as_stablehlo)(form)
     except NotImplementedError as error:
         raise InputError(
             f"This model cannot be written as {kind} with "
-            f"JAX {jax.__version__}: it uses {error}. Try the other --format."
+            f"JAX {jax.__version__}: it uses {error}. Try another --format."
         ) from None
-    Outputs(out.parent, "export", [out.name]).write(out.name, content)
-    return about
+    except (jax.errors.InconclusiveDimensionOperation, TypeError) as error:
+        if form.batch != "any":
+            raise
+        raise InputError("This network needs to know its batch. Give --batch a number.") from error
+    found = export_check.check(form, kind, content)
+    if not found.compared:
+        raise InputError("This model detects nothing at any score, so its weights are damaged.")
+    said = f"{found.matched} of {found.compared} detections in a generated scene match Detector's"
+    if not found.holds:
+        raise InputError(f"Nothing was written: as {kind}, only {said}. Try another --format.")
+    return content, form.about(), f"{said}, within {found.largest_gap:.1g} pixels"
+
+
+def export(
+    model: str | os.PathLike[str] | Detector,
+    out: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    side: int | Sequence[int] | None = None,
+    batch: int | Literal["any"] | None = None,
+    nms: bool = True,
+    min_score: float | None = None,
+) -> Exported:
+    """Writes a model as one file, once that file has given the same results as the model.
+
+    Args:
+        model: A workdir, a .safetensors file, "hf:OWNER/NAME" or a `Detector`.
+        out: The file to write.
+        format: "onnx", "stablehlo" or "safetensors"; by default, the suffix of `out`.
+        side: The input's side, or its (height, width). By default a fitted image's, or a tile's.
+        batch: The number of images in the input, or "any". By default there is no batch axis.
+        nms: If False, the file is the plain network, and its batch is 1 by default.
+        min_score: By default, the cut-off chosen on validation data.
+    """
+    path = Path(out).expanduser()
+    kind = _choose_format(format, path)
+    require_packages(FORMATS[kind], f"Export to {kind}")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"--min-score is {min_score}; it must be from 0 to 1.")
+    if kind == "safetensors" and (side, batch, nms) != (None, None, True):
+        raise InputError("A safetensors file takes any input. Leave out --side, --batch, --no-nms.")
+    run, weights = _open(model)
+    if min_score is not None:
+        weights = dataclasses.replace(weights, min_score=float(min_score))
+    size = _choose_size(views.usual_side(run.sizing) if side is None else side, batch)
+    outputs = Outputs(path.parent, "export", [path.name])
+    if kind == "safetensors":
+        content, about = model_bytes(run, weights), {"classes": list(run.classes)}
+        check = "it holds the model's own weights and settings"
+    else:
+        batch = (None if nms else 1) if batch is None else batch if batch == "any" else int(batch)
+        cut_off = UNTUNED_MIN_SCORE if weights.min_score is None else weights.min_score
+        content, about, check = _convert(kind, run, weights.variables, size, batch, nms, cut_off)
+    outputs.write(path.name, content)
+    return Exported(path, kind, about, check)

@@ -16,7 +16,7 @@ from rotdet import geometry
 from rotdet.images.pixels import RGB
 from rotdet.images.tiling import Sizing, Tile
 from rotdet.inference import views
-from rotdet.inference.batches import Kept
+from rotdet.inference.candidates import Kept
 
 FAINTEST_SCORE = 0.05  # Doubtful detections are evidence too.
 _FEWEST_WINDOWS, _MOST_WINDOWS = 6, 16  # At each scale.
@@ -139,9 +139,15 @@ def _gain(coarse: _Trial, fine: _Trial, small_diagonal: float) -> float:
     return min(2 * rise - (share_lost - _USUALLY_LOST) / 2, -against / _weight(after))
 
 
-def search_scale(sizing: Sizing, size: tuple[int, int], read: Read, detect: Detect) -> float:
+def search_scale(
+    sizing: Sizing,
+    size: tuple[int, int],
+    read: Read,
+    detect: Detect,
+    largest_side: float = math.inf,
+) -> float:
     """The best scale for an image of `size`; without clear evidence, the usual one."""
-    usual, side = sizing.scale_for(size), views.roomy_side(sizing)
+    usual, side = sizing.scale_for(size), int(min(views.roomy_side(sizing), largest_side))
     count = np.clip(_Grid.of(size, usual, side).counts.prod() // 8, _FEWEST_WINDOWS, _MOST_WINDOWS)
     # "Small" is also relative: to the objects of training, where those are unusually sized.
     small_diagonal = np.clip(_SMALL_DIAGONAL, 0.35 * sizing.object_size, 1.2 * sizing.object_size)

@@ -53,11 +53,13 @@ def roomy_side(sizing: Sizing) -> int:
     return next((side for side in sides if side >= 2 * sizing.object_size), sides[-1])
 
 
-def padded(sizing: Sizing, pixels: RGB, square: bool) -> RGB:
-    """`pixels` at the top left of one of a few shapes. There are fewer still if `square`."""
+def padded(sizing: Sizing, pixels: RGB, square: bool, shape: Sequence[int] | None = None) -> RGB:
+    """`pixels` at the top left of `shape`, or of one of a few shapes: fewer still if `square`."""
     height, width, _ = pixels.shape
-    shape = [next(side for side in _sides(sizing) if side >= length) for length in (height, width)]
-    canvas = np.zeros((*([max(shape)] * 2 if square else shape), 3), np.uint8)
+    if shape is None:
+        shape = [next(side for side in _sides(sizing) if side >= n) for n in (height, width)]
+        shape = [max(shape)] * 2 if square else shape
+    canvas = np.zeros((*shape, 3), np.uint8)
     canvas[:height, :width] = pixels
     return canvas
 
@@ -68,11 +70,18 @@ def plan_views(
     zooms: Sequence[float],
     flip: bool,
     base_scale: float | None = None,
+    shape: Sequence[int] | None = None,
 ) -> Iterator[View]:
-    """Views at each multiple of `base_scale`, which by default is the scale of training."""
-    side = _sides(sizing)[-1]
+    """Views at each multiple of `base_scale`, which by default is the scale of training.
+
+    Each fits in `shape`, a height and a width, if the network takes only that.
+    """
     for zoom in zooms:
         scale = (base_scale or sizing.scale_for(size)) * zoom
+        side = _sides(sizing)[-1]
+        if shape:
+            fits = round(size[1] * scale) <= shape[0] and round(size[0] * scale) <= shape[1]
+            side = max(shape) if fits else min(shape)
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
         overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
         for tile in plan_tiles(size, scale, side, overlap):

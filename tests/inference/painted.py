@@ -25,7 +25,7 @@ class CellFinder:
 
     def apply(self, variables, images):
         self.compiled.append(images.shape)
-        brightness = images[:, 4::8, 4::8, 0].astype(np.float32)
+        brightness = images.astype(np.float32)[:, 4::8, 4::8, 0]
         y, x = 8 * np.indices(brightness.shape[1:]).reshape(2, -1) + 4
         boxes = np.stack(np.broadcast_arrays(x, y, 6, 4, 0), axis=-1).astype(np.float32)
         logits = (brightness.reshape(len(images), -1, 1) - variables["grey"]) / 32
@@ -40,6 +40,7 @@ def cell_detector(sizing=FITTED, proposals=None):
     run = types.SimpleNamespace(
         classes=["cell"], sizing=sizing, levels=Levels(), nms_iou=0.3, network=lambda _: network
     )
+    run.for_sharing = lambda: types.SimpleNamespace(as_json=str)
     return Detector(run, {"grey": np.float32(128)}, 0.5)
 
 

@@ -1,13 +1,11 @@
 import numpy as np
-import onnxruntime
 import pytest
 import rasterio
 from PIL import Image
 
 from rotdet import InputError
 from rotdet.images.tiling import Sizing
-from rotdet.inference import batches, detector
-from rotdet.inference.export import export_model
+from rotdet.inference import batches
 from tests.inference.painted import cell_detector, painted
 from tests.support import python
 
@@ -15,14 +13,11 @@ TILED = Sizing(256, 1.0, (), 12, side_range=(8, 4000))
 
 
 @pytest.mark.parametrize("proposals", [None, 128])
-def test_no_cap_cuts_a_crowd_of_objects(proposals, tmp_path):
+def test_no_cap_cuts_a_crowd_of_objects(proposals):
     finder = cell_detector(proposals=proposals)
-    export_model(finder, "onnx", tmp_path / "model")
-    exported = onnxruntime.InferenceSession(tmp_path / "model")
     for count in (3, 625):
         assert len(finder(painted(count))) == count
         assert np.sum(finder(painted(count), min_score=0.001).scores > 0.5) == count
-        assert len(exported.run(None, {"image": painted(count)})[0]) == count
 
 
 def test_doubtful_candidates_cause_no_second_run_and_new_variables_are_used():
@@ -51,8 +46,7 @@ def test_an_image_that_fails_midway_is_reported_and_leaves_nothing_behind(tmp_pa
 
 
 def test_on_an_accelerator_a_mixed_folder_compiles_one_program_for_each_side(monkeypatch):
-    for module in (batches, detector):
-        monkeypatch.setattr(module, "on_accelerator", lambda: True)
+    monkeypatch.setattr(batches, "on_accelerator", lambda: True)
     sizes = [(256, 256), (512, 64), (64, 512), (64, 64), (512, 512), (256, 64)] * 3
     finder = cell_detector(TILED)
     found = finder([painted(count, *size) for count, size in enumerate(sizes[:17])])

@@ -1,4 +1,7 @@
 import json
+import pickle
+import shutil
+import zipfile
 
 import cv2
 import jax
@@ -7,62 +10,209 @@ import onnx
 import onnxruntime
 import pytest
 
-from rotdet import Detector, build_detector, geometry, load_config
-from rotdet.data.synthetic import make_scene
+from rotdet import Detector, InputError, build_detector, geometry, load_config
 from rotdet.inference import onnx_rules
-from rotdet.inference.batches import CutOffs
-from rotdet.inference.export import export_model
+from rotdet.inference.export import export
+from rotdet.inference.onnx_file import all_nodes
 from rotdet.settings.building import abstract_variables
+from rotdet.workdir import open_model
+from tests.inference.painted import cell_detector, painted
+from tests.support import ROOT, python
+
+FORMS = {
+    "one": {},
+    "batch": {"batch": "any", "side": (128, 256)},
+    "plain": {"nms": False, "batch": 2, "side": (128, 256)},
+}
 
 
-def in_onnx(path):
-    model = onnx.load(path)
-    onnx.checker.check_model(model)
-    assert [opset.domain for opset in model.opset_import] == [""]
-    session = onnxruntime.InferenceSession(path)
+@pytest.fixture(scope="module")
+def files(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported")
+    return {name: export(trained, folder / f"{name}.onnx", **form) for name, form in FORMS.items()}
+
+
+@pytest.fixture(scope="module")
+def images(trained):
+    paths = sorted((trained / "scenes/test/images").iterdir())[:6]
+    return [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in paths]
+
+
+@pytest.fixture(scope="module")
+def wide(images, detector):
+    """Three images of 128 x 256, and what is in them."""
+    batch = np.concatenate([images[:3], images[3:]], axis=2)
+    return batch, detector(batch, scale=1)
+
+
+def assert_same(corners, scores, labels, expected):
+    assert labels.tolist() == expected.labels.tolist() != []
+    np.testing.assert_allclose(corners, expected.corners, atol=0.01)
+    np.testing.assert_allclose(scores, expected.scores, atol=1e-4)
+
+
+def test_the_usual_file_takes_one_square_image_and_describes_itself(files, images, detector):
+    onnx.checker.check_model(onnx.load(files["one"]), full_check=True)
+    session = onnxruntime.InferenceSession(files["one"].path)
     about = json.loads(session.get_modelmeta().custom_metadata_map["rotdet"])
-    return lambda image: (*session.run(None, {"image": image}), about)
+    assert session.get_inputs()[0].shape == [about["side"], about["side"], 3] == [128, 128, 3]
+    assert about["classes"] == list(detector.classes)
+    for image in images:
+        assert_same(*session.run(None, {"image": image}), detector(image))
+    assert "one.onnx" in files["one"]._repr_html_() and "match Detector's" in str(files["one"])
 
 
-def in_stablehlo(path):
-    exported = jax.export.deserialize(bytearray(path.read_bytes()))
-
-    def run(image):
-        found = jax.device_get(exported.call(image))
-        parts = [found[name][found["kept"]] for name in ("corners", "scores", "labels")]
-        return *parts, json.loads(found["about"].tobytes())
-
-    return run
+def test_a_file_takes_any_number_of_wide_images(files, wide):
+    session, (batch, expected) = onnxruntime.InferenceSession(files["batch"].path), wide
+    for count in (1, 3):
+        *parts, kept = session.run(None, {"image": batch[:count]})
+        for index in range(count):
+            assert_same(*(part[index][kept[index]] for part in parts), expected[index])
 
 
-@pytest.mark.parametrize(("kind", "load"), [("onnx", in_onnx), ("stablehlo", in_stablehlo)])
-def test_an_exported_model_finds_what_the_detector_does(
-    trained, detector, cli, tmp_path, kind, load
-):
+def test_the_plain_network_runs_in_opencv(files, wide, detector):
+    network, (batch, expected) = cv2.dnn.readNetFromONNX(str(files["plain"].path)), wide
+    network.setInput(batch[:2])
+    boxes, scores = (output[1] for output in network.forward(["boxes", "scores"]))
+    rows, labels = np.nonzero(scores >= detector.min_score)
+    boxes, scores = boxes[rows, labels % boxes.shape[1]], scores[rows, labels]
+    kept = np.flatnonzero(geometry.nms(boxes, scores, detector.run.nms_iou, labels))
+    kept = kept[np.argsort(-scores[kept])]
+    assert_same(geometry.to_corners(boxes[kept]), scores[kept], labels[kept], expected[1])
+
+
+# The operators of ours that TensorRT 10 takes, by the types of their data. The source is
+# docs/operators.md of github.com/onnx/onnx-tensorrt.
+REAL, WHOLE, LOGICAL = {"FLOAT"}, {"INT32", "INT64"}, {"BOOL"}
+TENSORRT = {
+    operator: types
+    for types, operators in [
+        (REAL, "Atan AveragePool Conv Cos Exp Floor Log MaxPool Pow Reciprocal Sigmoid Sin Sqrt"),
+        (REAL | WHOLE, "Abs Add ArgMax ArgMin Div Equal Greater GreaterOrEqual Less LessOrEqual"),
+        (REAL | WHOLE, "Max Min Mod Mul Neg Range ReduceMax ReduceMin ReduceSum Sign Sub TopK"),
+        (REAL | WHOLE | LOGICAL, "Concat Expand Gather Identity If Loop Reshape Slice Split"),
+        (REAL | WHOLE | LOGICAL, "Shape Squeeze Transpose Unsqueeze Where"),
+        (REAL | WHOLE | LOGICAL | {"UINT8"}, "Cast"),
+        (LOGICAL, "And Not Or Xor"),
+    ]
+    for operator in operators.split()
+}
+CONSTANT_INPUT = {"Slice": 3, "TopK": 1, "Squeeze": 1, "Unsqueeze": 1}
+CONSTANT_INPUT |= dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], 1)
+
+
+def tensorrt_objections(path):
+    model = onnx.shape_inference.infer_shapes(onnx.load(path), strict_mode=True)
+    assert [(opset.domain, 9 <= opset.version <= 20) for opset in model.opset_import] == [
+        ("", True)
+    ]
+    nodes = list(all_nodes(model.graph.node))
+    graphs = [model.graph, *(a.g for node in nodes for a in node.attribute if a.HasField("g"))]
+    constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    types = {name: tensor.data_type for name, tensor in constants.items()}
+    for value in (v for graph in graphs for v in [*graph.input, *graph.value_info]):
+        types[value.name] = value.type.tensor_type.elem_type
+    for node in nodes:
+        kind, fixed = node.op_type, node.input[CONSTANT_INPUT.get(node.op_type, 99) :][:1]
+        data = onnx.TensorProto.DataType.Name(types[node.input[kind in ("Where", "Loop")]])
+        if data not in TENSORRT.get(kind, ()):
+            yield f"{kind} of {data}"
+        if not set(fixed) <= set(constants):
+            yield f"{kind} with a computed parameter"
+        elif kind == "TopK" and onnx.numpy_helper.to_array(constants[fixed[0]]) >= 3840:
+            yield "a long TopK"
+
+
+def test_batches_keep_to_tensorrts_operators_and_limits(files, tmp_path):
+    assert {"Compress of FLOAT", "Compress of INT32"} < set(tensorrt_objections(files["one"]))
+    large = export(cell_detector(), tmp_path / "large.onnx", side=512, batch=1)  # 4,096 anchors.
+    for file in (files["batch"], files["plain"], large):
+        assert not set(tensorrt_objections(file))
+    operators = {node.op_type for node in onnx.load(files["plain"]).graph.node}
+    assert not operators & {"Loop", "If", "TopK"}
+
+
+def test_detector_runs_an_onnx_file_on_the_same_views(files, images, wide, detector):
+    loaded = pickle.loads(pickle.dumps(Detector.load(files["one"])))
+    assert (loaded.classes, loaded.min_score) == (detector.classes, detector.min_score)
+    deep = cv2.resize(images[0], (100, 90)).astype(np.uint16) * 50
+    tiled = np.tile(wide[0][0], (1, 5, 1))
+    for image, options in [
+        (deep, {"min_score": 0.05, "nms_iou": 0.8, "flip": True}),
+        (tiled, {"scale": 1}),
+    ]:
+        found = loaded(image, **options)
+        assert_same(found.corners, found.scores, found.labels, detector(image, **options))
+
+
+@pytest.mark.parametrize("form", ["batch", "plain"])
+def test_detector_fits_its_views_to_a_file_of_one_size(files, form, wide, detector):
+    loaded, (batch, expected) = Detector.load(files[form]), wide
+    *results, absent = loaded.attempts([*batch, "absent.png"], scale=1)
+    for found, wanted in zip(results, expected, strict=True):
+        assert_same(found.corners, found.scores, found.labels, wanted)
+    assert "absent.png" in str(absent)
+    tall = loaded(np.concatenate(batch), scale=1)
+    sure = expected[2].filter(min_score=0.5).boxes + np.array([0, 256, 0, 0, 0])
+    assert np.median(geometry.pairwise_iou(sure, tall.boxes).max(axis=1)) > 0.8
+
+
+WITHOUT_JAX = """
+import sys
+from rotdet.cli.main import main
+
+model, scenes, out = sys.argv[1:]
+assert main(["predict", "--model", model, f"{scenes}/test/images/test0000.png", "--out", out]) == 0
+assert not {"jax", "flax", "onnx"} & set(sys.modules)
+assert main(["evaluate", "--model", model, "--data", scenes, "--json"]) == 0
+assert not {"jax", "flax"} & set(sys.modules)
+"""
+
+
+def test_commands_run_an_onnx_file_without_jax(files, trained, cli, tmp_path):
+    done = python("-c", WITHOUT_JAX, files["one"].path, trained / "scenes", tmp_path)
+    assert done.returncode == 0, done.stderr
+    ours = json.loads(
+        cli("evaluate", "--model", trained, "--data", trained / "scenes", "--json")[1]
+    )
+    theirs = json.loads(done.stdout[done.stdout.index("{") :])
+    assert theirs["scores"] == pytest.approx(ours["scores"], abs=1e-3)
+
+
+def test_an_onnx_file_that_is_not_whole_or_not_ours_is_refused(files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def refusal(content):
+        (tmp_path / "model.onnx").write_bytes(content)
+        with pytest.raises(InputError, match=r"model\.onnx") as raised:
+            Detector.load("model.onnx")
+        return str(raised.value)
+
+    content = files["one"].path.read_bytes()
+    assert all("damaged" in refusal(each) for each in (b"", b"text", content[:9999]))
+    outside, custom, earlier, broken = (onnx.load(files["one"]) for _ in range(4))
+    onnx.save(outside, "other.onnx", save_as_external_data=True, location="weights")
+    assert "other files" in refusal((tmp_path / "other.onnx").read_bytes())
+    custom.graph.node[0].domain = "com.microsoft"
+    assert "custom operators" in refusal(custom.SerializeToString())
+    del earlier.metadata_props[1]
+    assert "earlier rotdet" in refusal(earlier.SerializeToString())
+    del broken.graph.node[:9]
+    assert "damaged" in refusal(broken.SerializeToString())
+
+
+def test_stablehlo_finds_what_the_detector_does(trained, images, detector, cli, tmp_path):
     out = tmp_path / "model"
-    assert cli("export", "--model", trained, "--format", kind, "--out", out)[0] == 0
-    run = load(out)
-    for path in sorted((trained / "scenes/test/images").iterdir())[:4]:
-        corners, scores, labels, about = run(cv2.imread(path, cv2.IMREAD_COLOR_RGB))
-        found = detector(path)
-        assert [about["classes"][label] for label in labels] == found.names != []
-        np.testing.assert_allclose(corners, found.corners, atol=0.01)
-        np.testing.assert_allclose(scores, found.scores, atol=1e-4)
+    assert cli("export", "--model", trained, "--format", "stablehlo", "--out", out)[0] == 0
+    found = jax.device_get(jax.export.deserialize(bytearray(out.read_bytes())).call(images[0]))
+    parts = (found[name][found["kept"]] for name in ("corners", "scores", "labels"))
+    assert_same(*parts, detector(images[0]))
+    assert json.loads(found["about"].tobytes())["classes"] == list(detector.classes)
 
 
-@pytest.mark.parametrize(
-    ("config", "settings"),
-    [
-        ("default", []),
-        ("r3det", ["loss.name=dcl", "model.backbone=resnet50d", "model.stages=2"]),
-        ("rsdet2", []),
-    ],
-)
-def test_each_detector_is_the_same_in_onnx(config, settings, scenes, tmp_path):
+def with_random_weights(config, *settings):
     small = ["model.backbone=tiny", "model.width=8", "model.max_level=3", "model.weights=none"]
-    small += ["model.tower_depth=1", f"data.path={scenes}"]
-    built = build_detector(load_config(config, small + settings))
-    run, shapes = built.run, abstract_variables(built.network)
+    built = build_detector(load_config(config, [*small, "model.tower_depth=1", *settings]), "abc")
     rng = np.random.default_rng(0)
     variables = {
         name: np.float32(rng.normal(size=x.shape) * 0.7 / np.sqrt(np.prod(x.shape[:-1])))
@@ -70,27 +220,74 @@ def test_each_detector_is_the_same_in_onnx(config, settings, scenes, tmp_path):
         else np.float32(
             rng.uniform(0.5, 1, x.shape) if name.endswith(("var", "scale")) else np.zeros(x.shape)
         )
-        for name, x in shapes.items()
+        for name, x in abstract_variables(built.network).items()
     }
-    detector, image = Detector(run, variables, 0.0), make_scene(rng, 64)[0]
-    export_model(detector, "onnx", tmp_path / "model", side=64)
-    corners, scores, labels, _ = in_onnx(tmp_path / "model")(image)
-    # Every candidate passes a cut-off of 0, so the image counts as crowded.
-    ours = detector._runner.run(variables, [image], CutOffs(0, 0))[0]
-    shapes = ours.shapes
-    np.testing.assert_allclose(scores, ours.scores, atol=1e-4)
-    assert labels.tolist() == ours.labels.tolist() != []
-    expected = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
-    np.testing.assert_allclose(corners, expected, atol=0.02)
+    return Detector(built.run, variables, 0.9)
 
 
-def test_what_cannot_be_exported_is_refused_and_nothing_is_written(
-    trained, cli, tmp_path, monkeypatch
-):
-    command = ["export", "--model", trained, "--format", "onnx", "--out", tmp_path / "model"]
-    with monkeypatch.context() as patch:
-        patch.delitem(onnx_rules.RULES, "top_k")
-        status, _, said = cli(*command)
-    assert status == 2 and "it uses top_k" in said and not list(tmp_path.iterdir())
-    (tmp_path / "model").write_text("mine")
-    assert "would be overwritten" in cli(*command)[2] and (tmp_path / "model").read_text() == "mine"
+@pytest.mark.parametrize(
+    ("model", "batch"),
+    [
+        (["default"], None),
+        (["r3det", "loss.name=dcl", "model.backbone=resnet50d", "model.stages=2"], "any"),
+        (["rsdet2"], None),
+    ],
+)
+def test_the_other_detectors_pass_their_check(model, batch, tmp_path):
+    said = export(with_random_weights(*model), tmp_path / "model.onnx", side=64, batch=batch).check
+    matched, _, compared, *_ = said.split()
+    assert int(matched) == int(compared) > 5
+
+
+@pytest.mark.parametrize("form", [{}, {"batch": 3}, {"nms": False}])
+def test_a_file_that_differs_from_its_model_is_not_written(form, tmp_path, monkeypatch):
+    blind = cell_detector()
+    blind.variables = {"grey": np.float32(500)}  # So it finds nothing at its own cut-off.
+    monkeypatch.setitem(onnx_rules.RULES, "logistic", lambda op, step: op("Tanh", step.x))
+    with pytest.raises(InputError, match=r"Nothing was written: as onnx, only 0 of"):
+        export(blind, tmp_path / "model.onnx", **form)
+    assert not (tmp_path / "model.onnx").exists()
+
+
+@pytest.mark.parametrize("proposals", [None, 128])
+def test_no_cap_cuts_a_crowd_in_the_usual_file(proposals, tmp_path):
+    file = export(cell_detector(proposals=proposals), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(file.path)
+    assert [len(session.run(None, {"image": painted(n)})[0]) for n in (3, 625)] == [3, 625]
+
+
+def test_mistakes_are_named_and_nothing_is_written(trained, files, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(onnx_rules.RULES, "conv_general_dilated")
+    (tmp_path / "mine.onnx").write_text("mine")
+    for flags, reason in [
+        ("--out a.onnx", "it uses conv_general_dilated"),
+        ("--out mine.onnx", "would be overwritten"),
+        ("--out a.bin", "give --format"),
+        ("--out a.onnx --format stablehlo", "End it in .stablehlo"),
+        ("--out a.onnx --side 64 8", "from 32 to 8192"),
+        ("--out a.onnx --batch 0", "from 1 to 4096, or `any`"),
+        ("--out a.safetensors --no-nms", "takes any input"),
+        (f"--out a.onnx --model {files['one'].path}", "cannot be exported again"),
+    ]:
+        status, _, said = cli("export", "--model", trained, *flags.split(maxsplit=4))
+        assert status == 2 and reason in said
+    assert [path.read_text() for path in tmp_path.glob("[!.]*")] == ["mine"]
+
+
+def test_a_model_file_predicts_alone(trained, images, detector, cli, tmp_path):
+    assert cli("export", "--model", trained, "--out", tmp_path / "out/model.safetensors")[0] == 0
+    alone = Detector.load(shutil.copy(tmp_path / "out/model.safetensors", tmp_path))
+    found = alone(images[0])
+    assert_same(found.corners, found.scores, found.labels, detector(images[0]))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_workdir_of_an_earlier_format_yields_a_model_file(version, tmp_path):
+    zipfile.ZipFile(ROOT / f"tests/stored/format{version}.zip").extractall(tmp_path / "old")
+    run, weights = open_model(tmp_path / "old")
+    file = export(tmp_path / "old", tmp_path / "model.safetensors")
+    shutil.rmtree(tmp_path / "old")
+    same_run, same_weights = open_model(file)
+    assert same_run.as_json() == run.for_sharing().as_json()
+    np.testing.assert_equal(vars(same_weights), vars(weights))

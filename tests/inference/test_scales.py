@@ -9,7 +9,7 @@ from rotdet import InputError
 from rotdet.data.synthetic import make_scene
 from rotdet.images.tiling import Sizing, choose_sizing, with_pixel_sizes
 from rotdet.inference import detector as detector_module
-from rotdet.inference.batches import Kept
+from rotdet.inference.candidates import Kept
 from rotdet.inference.choices import describe_choices
 from rotdet.inference.scale_search import search_scale
 from tests.inference.painted import FITTED, cell_detector, painted
