@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from rotdet import analysis, geometry, losses
     from rotdet.data.records import Detections
     from rotdet.errors import InputError
+    from rotdet.images.video import Video
     from rotdet.inference.detector import Detector
+    from rotdet.inference.export import export
+    from rotdet.inference.video import detect_video
     from rotdet.labels.converting import convert
     from rotdet.labels.reading import read_dataset
     from rotdet.reports.evaluating import evaluate
@@ -19,10 +22,13 @@ __all__ = [
     "Detections",
     "Detector",
     "InputError",
+    "Video",
     "analysis",
     "build_detector",
     "convert",
+    "detect_video",
     "evaluate",
+    "export",
     "geometry",
     "load_config",
     "losses",
@@ -35,9 +41,12 @@ _HOMES = {
     "Detections": "rotdet.data.records",
     "Detector": "rotdet.inference.detector",
     "InputError": "rotdet.errors",
+    "Video": "rotdet.images.video",
     "build_detector": "rotdet.training.trainable",
     "convert": "rotdet.labels.converting",
+    "detect_video": "rotdet.inference.video",
     "evaluate": "rotdet.reports.evaluating",
+    "export": "rotdet.inference.export",
     "load_config": "rotdet.settings.loading",
     "new_config": "rotdet.settings.loading",
     "read_dataset": "rotdet.labels.reading",
