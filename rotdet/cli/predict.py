@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rotdet.cli.flags import MODEL_HELP, fraction
@@ -21,6 +22,10 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--format", default="json", choices=WRITERS)
     about = "by default the cut-off chosen on validation data, or 0.001 for dota"
     command.add_argument("--min-score", type=fraction, metavar="S", help=about)
+    about = "report only these classes, given by name or by number from 0"
+    command.add_argument("--classes", metavar="ship,plane", help=about)
+    about = "of two boxes of a class that overlap more, keep the better (default: as in training)"
+    command.add_argument("--nms-iou", type=fraction, metavar="IOU", help=about)
     command.add_argument("--draw", action="store_true", help="also write pictures and videos")
     about = "order the images by how unsure the model is, to choose which to label next"
     command.add_argument("--unsure-first", action="store_true", help=about)
@@ -30,6 +35,13 @@ def add_arguments(command: ArgumentParser) -> None:
     )
     command.add_argument("--crs", help=about)
     add_views(command)
+
+
+def _chosen_classes(text: str | None, known: Sequence[str]) -> list[str | int] | None:
+    if text is None:
+        return None
+    words = [text] if text in known else [word.strip() for word in text.split(",")]
+    return [int(word) if word.isdecimal() and word not in known else word for word in words]
 
 
 def run(arguments: Namespace) -> None:
@@ -50,6 +62,8 @@ def run(arguments: Namespace) -> None:
         draw=arguments.draw,
         unsure_first=arguments.unsure_first,
         crs=arguments.crs,
+        classes=_chosen_classes(arguments.classes, detector.classes),
+        nms_iou=arguments.nms_iou,
         **view_options(arguments),
     )
     counts = Counter(

@@ -18,6 +18,7 @@ from rotdet.images.rasters import IMAGE_SUFFIXES, upright_size
 from rotdet.images.video import Video, is_video
 from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
+from rotdet.inference.sources import images_among
 from rotdet.inference.video import VIDEO_FORMATS, VideoOutcome, predict_video, video_file_names
 from rotdet.labels.discovery import walk
 from rotdet.labels.formats.class_names import RESULT_PREFIX, line_names
@@ -66,12 +67,8 @@ def _find_files(sources: Sequence[Path], unfit: str | None) -> tuple[list[Path],
     for source in itertools.chain.from_iterable(map(_expanded, sources)):
         files = walk(source) if source.is_dir() else [source]
         clips = list(filter(is_video, files))
-        found = [] if clips else files
-        if source.is_dir():
-            found = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-            # Some formats put copies of the images beside their labels.
-            copies = written_by(found, "predict")
-            found = [path for path in without_drawings(found) if path not in copies] or found
+        # A file that is named is tried as an image, whatever its suffix.
+        found = images_among(files) if source.is_dir() or clips else files
         if not found and not clips:
             raise InputError(f"{source}: holds no images ({', '.join(IMAGE_SUFFIXES)}) or videos.")
         drawn = written_by(clips, "predict")

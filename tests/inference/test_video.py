@@ -239,3 +239,24 @@ def test_a_model_finds_in_a_video_what_it_finds_in_its_frames(detector, tmp_path
     for (frame, found), scene in zip(detect_video(detector, path), scenes, strict=True):
         assert scenes[frame.number] == scene and len(found)
         assert found.corners == pytest.approx(detector(scene).corners, abs=0.01)
+
+
+def test_classes_and_the_nms_threshold_reach_images_and_videos(detector, predict, trained):
+    scene = trained / "scenes/test/images/test0000.png"
+    write_video("a.mkv", [cv2.imread(str(scene))[..., ::-1]], codec="FFV1")
+
+    def names(*flags):
+        assert predict("a.mkv", scene, *flags, detector=detector)[0] == 0
+        (image,) = json.loads(Path("out/detections.json").read_text())["images"]
+        (frame,) = lines("out/a.frames.jsonl")
+        in_image, in_frame = ([d["class"] for d in x["detections"]] for x in (image, frame))
+        assert in_image == in_frame
+        return in_frame
+
+    every = names()
+    first = [name for name in every if name == every[0]]
+    assert names("--classes", every[0]) == first != every
+    assert names("--classes", detector.classes.index(every[0])) == first
+    assert len(names("--nms-iou=1")) > len(every)
+    status, _, said = predict("a.mkv", "--classes=unicorn", detector=detector)
+    assert status == 2 and "unicorn" in said and lines("out/a.frames.jsonl")
