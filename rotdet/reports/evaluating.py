@@ -156,6 +156,8 @@ def evaluate(
         raise InputError("detections= takes the path of result files. To run a model, give model=.")
     if min_score is not None and not 0 <= min_score <= 1:
         raise InputError(f"min_score is {min_score}. Give a number from 0 to 1.")
+    if "classes" in options:
+        raise InputError("With classes=, the others would score 0. Read by_class of the result.")
     if protocol:
         find_protocol(protocol)
     if not isinstance(data, Dataset):

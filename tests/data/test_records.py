@@ -54,7 +54,7 @@ def test_supervision_gets_bounds_corners_and_names(monkeypatch):
 
 
 def test_detections_show_as_a_short_table():
-    assert repr(PLAIN).splitlines()[0] == "Detections: 2 Small vehicle, 1 <b>."
+    assert repr(FOUND).splitlines()[0] == "Detections: 2 Small vehicle, 1 <b>."
     assert len(repr(PLAIN[[0] * 500]).splitlines()) == 12 and repr(PLAIN[:0]) == "Detections: none."
     assert "<td>&lt;b&gt;</td>" in FOUND._repr_html_() and "<b>" not in FOUND._repr_html_()
 

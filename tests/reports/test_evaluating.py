@@ -72,6 +72,7 @@ def test_a_model_is_counted_at_its_saved_cut_off(trained, detector):
         ({"detections": []}, "path of result files"),
         ({"min_score": 50}, "from 0 to 1"),
         ({"protocol": "DOTA1"}, "Unknown protocol"),
+        ({"classes": ["ship"]}, "others would score 0"),
         ({"flip": True}, "flip has no effect"),
     ],
 )
