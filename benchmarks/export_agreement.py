@@ -5,6 +5,7 @@ python benchmarks/export_agreement.py MODEL DATA
 
 import argparse
 import contextlib
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -32,6 +33,7 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("data")
     options = parser.parse_args()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     detector = rotdet.Detector.load(options.model)
     samples = rotdet.read_dataset(options.data).split("test")
     with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,7 @@ A trained one gets three JPEGs of the folder, stretched. OpenVINO is used if it 
 import argparse
 import importlib.util
 import math
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import onnxruntime
 
 import rotdet
 from rotdet.inference.candidates import CutOffs, Kept
@@ -40,6 +40,9 @@ def with_random_weights(config: str, *settings: str) -> rotdet.Detector:
 
 
 def in_each_runtime(path: str, images: np.ndarray, plain: bool) -> Iterator[tuple[str, Any]]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
     yield "onnxruntime", dict(zip(names, session.run(None, {"image": images}), strict=True))

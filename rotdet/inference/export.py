@@ -134,7 +134,7 @@ def export(
     nms: bool = True,
     min_score: float | None = None,
 ) -> Exported:
-    """Writes a model as one file, once that file has given the same results as the model.
+    """Writes a model as one file, after checking that file against the model.
 
     Args:
         model: A workdir, a .safetensors file, "hf:OWNER/NAME" or a `Detector`.
@@ -158,11 +158,16 @@ def export(
     size = _choose_size(views.usual_side(run.sizing) if side is None else side, batch)
     outputs = Outputs(path.parent, "export", [path.name])
     if kind == "safetensors":
-        content, about = model_bytes(run, weights), {"classes": list(run.classes)}
-        check = "it holds the model's own weights and settings"
-    else:
-        batch = (None if nms else 1) if batch is None else batch if batch == "any" else int(batch)
-        cut_off = UNTUNED_MIN_SCORE if weights.min_score is None else weights.min_score
-        content, about, check = _convert(kind, run, weights.variables, size, batch, nms, cut_off)
+        with outputs.writing(path.name) as draft:
+            draft.write_bytes(model_bytes(run, weights))
+            read_run, read_weights = open_model(draft)
+        check = f"it opens alone, and holds {len(read_weights.variables)} arrays"
+        return Exported(path, kind, {"classes": read_run.classes}, check)
+    if batch is None and not nms:
+        batch = 1
+    elif isinstance(batch, np.integer):
+        batch = int(batch)
+    cut_off = UNTUNED_MIN_SCORE if weights.min_score is None else weights.min_score
+    content, about, check = _convert(kind, run, weights.variables, size, batch, nms, cut_off)
     outputs.write(path.name, content)
     return Exported(path, kind, about, check)

@@ -2,11 +2,11 @@
 
 import importlib.machinery
 import importlib.util
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 
 
 def _load_schema() -> Any:
@@ -97,6 +97,9 @@ def _keep_named(items: Any, names: Collection[str]) -> None:
 
 def start_session(model: schema.ModelProto, variable: str) -> Any:
     """A function of images and a score, which takes the place of the constant named `variable`."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to Microsoft.
+    import onnxruntime
+
     graph = model.graph
     _keep_named(graph.initializer, {constant.name for constant in graph.initializer} - {variable})
     scalar = graph.input.add(name=variable).type.tensor_type

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import cv2
 import numpy as np
@@ -88,7 +87,6 @@ def test_seams_leave_no_duplicates_and_no_halves():
 
 
 def test_a_workdir_of_a_later_format_is_refused(trained, tmp_path):
-    shutil.copy(trained / "model.safetensors", tmp_path)
     record = json.loads((trained / "run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(rotdet.InputError, match="Upgrade rotdet"):

@@ -158,12 +158,13 @@ def test_detector_fits_its_views_to_a_file_of_one_size(files, form, wide, detect
 
 
 WITHOUT_JAX = """
-import sys
+import os, sys
 from rotdet.cli.main import main
 
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 model, scenes, out = sys.argv[1:]
 assert main(["predict", "--model", model, f"{scenes}/test/images/test0000.png", "--out", out]) == 0
-assert not {"jax", "flax", "onnx"} & set(sys.modules)
+assert not {"jax", "flax", "onnx"} & set(sys.modules) and os.environ["ORT_DISABLE_TELEMETRY"]
 assert main(["evaluate", "--model", model, "--data", scenes, "--json"]) == 0
 assert not {"jax", "flax"} & set(sys.modules)
 """
@@ -228,14 +229,15 @@ def with_random_weights(config, *settings):
 @pytest.mark.parametrize(
     ("model", "batch"),
     [
-        (["default"], None),
+        (["default", "model.max_level=6"], None),
         (["r3det", "loss.name=dcl", "model.backbone=resnet50d", "model.stages=2"], "any"),
         (["rsdet2"], None),
     ],
 )
 def test_the_other_detectors_pass_their_check(model, batch, tmp_path):
-    said = export(with_random_weights(*model), tmp_path / "model.onnx", side=64, batch=batch).check
-    matched, _, compared, *_ = said.split()
+    file = export(with_random_weights(*model), tmp_path / "model.onnx", side=(96, 64), batch=batch)
+    assert batch is None or not set(tensorrt_objections(file))
+    matched, _, compared, *_ = file.check.split()
     assert int(matched) == int(compared) > 5
 
 
