@@ -142,7 +142,9 @@ class Detector:
         (found,) = self.stream([image], **options)
         return found
 
-    def stream(self, images: Iterable[ImageLike], **options: Any) -> Iterator[Prediction]:
+    def stream(
+        self, images: Iterable[ImageLike], **options: Any
+    ) -> Generator[Prediction, None, None]:
         """As `attempts`, but an image that cannot be read raises its `InputError`."""
         with contextlib.closing(self.attempts(images, **options)) as results:
             for result in results:

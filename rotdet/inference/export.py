@@ -66,7 +66,7 @@ def _choose_format(asked: str | None, out: Path) -> str:
 
 
 def _is_count(value: Any, low: int, high: int) -> bool:
-    return isinstance(value, int | np.integer) and value is not True and low <= value <= high
+    return isinstance(value, int | np.integer) and value is not True and low <= int(value) <= high
 
 
 def _choose_size(side: Any, batch: Any) -> tuple[int, int]:

@@ -28,11 +28,16 @@ class Operation:
     """One step of a traced function. Indexing it reads an option."""
 
     def __init__(self, equation: Any, inputs: list[Value]) -> None:
-        self.name, self.inputs, self.x = equation.primitive.name, inputs, inputs and inputs[0]
+        self.name, self.inputs = equation.primitive.name, inputs
         self.given = [atom.aval for atom in equation.invars]
         self.results = [atom.aval for atom in equation.outvars]
         self.shape, self.dtype = self.results[0].shape, self.results[0].dtype
         self._options, self._read = equation.params, set(_NEEDLESS_OPTIONS)
+
+    @property
+    def x(self) -> Value:
+        """The first input."""
+        return self.inputs[0]
 
     def __getitem__(self, key: str) -> Any:
         self._read.add(key)
