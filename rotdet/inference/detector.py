@@ -44,6 +44,12 @@ class _Job(NamedTuple):
     path: Path | None
 
 
+def complete_from(lowest: float, own_cut_off: float | None) -> float:
+    """The score from which nothing may be left out, when those from `lowest` up are asked for."""
+    # Most candidates pass a cut-off meant for tracing curves, and those are not objects.
+    return lowest if lowest > SCORING_MIN_SCORE else max(lowest, own_cut_off or UNTUNED_MIN_SCORE)
+
+
 def is_onnx(model: str | os.PathLike[str]) -> bool:
     return os.fspath(model).lower().endswith(".onnx") and not os.path.isdir(model)
 
@@ -185,13 +191,11 @@ class Detector:
         saved = self.run.levels.with_bands(bands).with_limits(levels)
         options = ViewOptions(scale, scales, flip, saved)
         lowest = self.min_score if min_score is None else min_score
-        # Most candidates pass a cut-off meant for tracing curves, and those are not objects.
-        complete = lowest if lowest > SCORING_MIN_SCORE else self.min_score or UNTUNED_MIN_SCORE
         nms_iou = self.run.nms_iou if nms_iou is None else nms_iou
         if not 0 <= nms_iou <= 1:
             raise InputError(f"The NMS threshold must be from 0 to 1; got {nms_iou}.")
         wanted = None if classes is None else class_numbers(classes, self.classes)
-        cut_offs = CutOffs(lowest, max(lowest, complete), nms_iou)
+        cut_offs = CutOffs(lowest, complete_from(lowest, self.min_score), nms_iou)
         parts: list[views.Placed] = []
         done = 0
         with contextlib.closing(_read_ahead(self._jobs(images, options))) as jobs:

@@ -11,7 +11,13 @@ import numpy as np
 from rotdet.console import printable
 from rotdet.errors import InputError, unknown
 from rotdet.inference import views
-from rotdet.inference.detector import UNTUNED_MIN_SCORE, Detector, is_onnx, require_packages
+from rotdet.inference.detector import (
+    UNTUNED_MIN_SCORE,
+    Detector,
+    complete_from,
+    is_onnx,
+    require_packages,
+)
 from rotdet.outputs import Outputs
 from rotdet.tables import html_table
 from rotdet.workdir import Run, open_model
@@ -153,6 +159,7 @@ def export(
     if kind == "safetensors" and (side, batch, nms) != (None, None, True):
         raise InputError("A safetensors file takes any input. Leave out --side, --batch, --no-nms.")
     run, weights = _open(model)
+    own_cut_off = weights.min_score
     if min_score is not None:
         weights = dataclasses.replace(weights, min_score=float(min_score))
     size = _choose_size(views.usual_side(run.sizing) if side is None else side, batch)
@@ -168,6 +175,7 @@ def export(
     elif isinstance(batch, np.integer):
         batch = int(batch)
     cut_off = UNTUNED_MIN_SCORE if weights.min_score is None else weights.min_score
-    content, about, check = _convert(kind, run, weights.variables, size, batch, nms, cut_off)
+    scores = cut_off, complete_from(cut_off, own_cut_off)
+    content, about, check = _convert(kind, run, weights.variables, size, batch, nms, *scores)
     outputs.write(path.name, content)
     return Exported(path, kind, about, check)

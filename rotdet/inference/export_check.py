@@ -96,7 +96,7 @@ def check(form: Form, kind: str, content: bytes) -> Agreement:
     use_compilation_cache()
     count = 2 if form.batch == "any" else form.batch or 1
     images, nms_iou = probe_images(form.size, min(count, 2)), form.run.nms_iou
-    everything = CutOffs(0, form.min_score if form.grows_in_crowds() else math.inf, nms_iou)
+    everything = CutOffs(0, form.crowd_score if form.grows_in_crowds() else math.inf, nms_iou)
     runner = Runner(form.run.network("float32"))
     expected = [runner.run(form.variables, [x], everything, alone=True)[0] for x in images]
     if not all(len(kept.scores) for kept in expected):

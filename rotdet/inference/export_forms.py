@@ -60,6 +60,7 @@ class Form(NamedTuple):
     batch: int | Literal["any"] | None  # With None, the input is one image without a batch axis.
     nms: bool
     min_score: float
+    crowd_score: float  # Candidates from this score up count towards a crowd.
 
     def input(self, any_size: bool = False) -> jax.ShapeDtypeStruct:
         batch, *size = jax.export.symbolic_shape("batch, 32*rows, 32*columns")
@@ -96,7 +97,7 @@ class Form(NamedTuple):
         if self.batch is None:
             limit = usual_limit(self.size)
             most = max(limit, self.size[0] * self.size[1] // _DENSEST)
-            crowded = is_crowded(scores, limit, min_score)
+            crowded = is_crowded(scores, limit, self.crowd_score)
             found = _choose_padded(crowded, lambda: best(most), lambda: best(limit))
         else:
             found = best(LARGEST_TOP_K)
@@ -131,7 +132,9 @@ def as_stablehlo(form: Form) -> bytes:
     text, score = np.frombuffer(json.dumps(form.about()).encode(), np.uint8), form.min_score
 
     def detect(image: jax.Array) -> dict[str, jax.Array]:
-        return form.finish(*form.predict(image, score), score) | {"about": jnp.asarray(text)}
+        return form.finish(*form.predict(image, form.crowd_score), score) | {
+            "about": jnp.asarray(text)
+        }
 
     exported = jax.export.export(jax.jit(detect), platforms=("cpu", "cuda", "tpu"))(form.input())
     return bytes(exported.serialize())
@@ -159,7 +162,8 @@ def _as_onnx(form: Form, any_size: bool) -> bytes:
     traced_image = form.input(any_size) if any_size else image
     graph.measure("image", traced_image.shape)
     network = jax.make_jaxpr(form.predict)(traced_image, score)
-    shapes, scores = graph.add(network, ["image", graph.constant(onnx_file.CROWD_SCORE, score)])
+    crowd_score = graph.constant(onnx_file.CROWD_SCORE, np.float32(form.crowd_score))
+    shapes, scores = graph.add(network, ["image", crowd_score])
     between = graph.named(onnx_file.ALL_SHAPES, shapes), graph.named(onnx_file.ALL_SCORES, scores)
 
     given = jax.eval_shape(form.predict, image, score) if any_size else network.out_avals

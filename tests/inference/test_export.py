@@ -253,9 +253,11 @@ def test_a_file_that_differs_from_its_model_is_not_written(form, tmp_path, monke
 
 @pytest.mark.parametrize("proposals", [None, 128])
 def test_no_cap_cuts_a_crowd_in_the_usual_file(proposals, tmp_path):
-    file = export(cell_detector(proposals=proposals), tmp_path / "model.onnx")
+    file = export(cell_detector(proposals=proposals), tmp_path / "model.onnx", min_score=0.001)
     session = onnxruntime.InferenceSession(file.path)
-    assert [len(session.run(None, {"image": painted(n)})[0]) for n in (3, 625)] == [3, 625]
+    few, many = (session.run(["scores"], {"image": painted(count)})[0] for count in (3, 625))
+    assert (np.sum(few > 0.5), np.sum(many > 0.5)) == (3, 625)
+    assert len(few) == (proposals or 512)  # Doubtful candidates make no crowd.
 
 
 def test_mistakes_are_named_and_nothing_is_written(trained, files, cli, tmp_path, monkeypatch):
