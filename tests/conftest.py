@@ -4,6 +4,7 @@ from pathlib import Path
 
 # Before JAX starts: the CPU, and a cache of the tests' own.
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
 os.environ.setdefault("ROTDET_CACHE", tempfile.mkdtemp(prefix="rotdet-tests-"))
 
 import filelock

@@ -103,12 +103,12 @@ def model_gradients(
 
     @jax.jit
     def measure(variables: Any, batch: Any) -> Any:
-        stage = dataclasses.replace(
-            detector.stages(variables, batch["image"])[-1], regression=regression
+        head = dataclasses.replace(
+            detector.head_outputs(variables, batch["image"])[-1], regression=regression
         )
-        match = stage.match(batch)
+        match = head.match(batch)
         values, pullback = jax.vjp(
-            lambda o: dataclasses.replace(stage, outputs=o).box_losses(batch, match), stage.outputs
+            lambda o: dataclasses.replace(head, outputs=o).box_losses(batch, match), head.outputs
         )
         return match[0], values[0], pullback(jax.numpy.ones_like(values))[0][0]
 

@@ -3,10 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rotdet.cli.evaluate import print_report
 from rotdet.console import say
 from rotdet.data.synthetic import write_scenes
-from rotdet.labels.reading import read_dataset
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -14,8 +12,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from rotdet.inference.detector import Detector
-    from rotdet.inference.scoring import score_model
+    from rotdet.reports.evaluating import evaluate
     from rotdet.settings.loading import load_config
     from rotdet.training.run import train
 
@@ -23,6 +20,5 @@ def run(arguments: Namespace) -> None:
     say(f"Generating scenes in {workdir / 'scenes'}.")
     scenes = write_scenes(workdir / "scenes")
     train(load_config("demo", [f"data.path={scenes}"]), workdir, started=arguments.started)
-    report = score_model(Detector.load(workdir), read_dataset(scenes), "test", protocol="area")
-    print_report(report, "test")
+    print(evaluate(scenes, workdir, split="test", protocol="area"))
     print(f"See the detections in {workdir / 'predictions.png'}.")

@@ -7,14 +7,10 @@ from pathlib import Path
 from rotdet.cli.flags import DATA_HELP, MODEL_HELP, add_format, fraction
 from rotdet.cli.view_flags import add_views, view_options
 from rotdet.errors import InputError
-from rotdet.evaluation.protocols import PROTOCOLS, Report
+from rotdet.evaluation.protocols import PROTOCOLS
 from rotdet.outputs import Outputs
-from rotdet.reports.evaluating import Evaluation, evaluate
+from rotdet.reports.evaluating import evaluate
 from rotdet.reports.sheets import mistake_outputs, suspect_outputs
-
-
-def print_report(report: Report, split: str) -> None:
-    print(Evaluation(**vars(report), levels={}))
 
 
 def add_arguments(command: ArgumentParser) -> None:

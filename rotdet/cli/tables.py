@@ -1,14 +1,7 @@
-"""Plain text tables."""
+"""Prints a table with a blank line after it."""
 
-from collections.abc import Iterable, Sequence
-
-from rotdet.console import printable
+from rotdet.tables import Rows, text_table
 
 
-def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """The first column to the left, the others to the right, and a blank line after."""
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
-    print()
+def print_table(rows: Rows) -> None:
+    print(text_table(rows), end="\n\n")

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Int
 
 from rotdet.detectors.anchors import namespace_for
+from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
-from rotdet.detectors.quality import QualityStage
-from rotdet.detectors.stage import Batch, Stage
+from rotdet.detectors.quality import QualityOutput
 from rotdet.models.fpn import DeepFPN
 
 _THINNEST_AT_STRIDE_8 = 6  # Pixels.
@@ -36,11 +36,11 @@ class AnchorFree(Network):
     """Its one anchor per cell gives only the units and the starting size of that cell's box."""
 
     @nn.compact
-    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
         maps = self.pyramid(images, targets)
         neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
-        stage = self.dense_stage(maps, self.regression)
-        return [QualityStage(**vars(stage), neighbours=jnp.asarray(neighbours))]
+        output = self.dense_head(maps, self.regression)
+        return [QualityOutput(**vars(output), neighbours=jnp.asarray(neighbours))]
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

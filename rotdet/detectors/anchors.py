@@ -31,7 +31,7 @@ class Anchors:
         return self.scales * len(self.ratios) * max(1, len(self.angles))
 
     def boxes(
-        self, levels: Sequence[int], grids: Sequence[tuple[int, ...]]
+        self, pyramid_levels: Sequence[int], grids: Sequence[tuple[int, ...]]
     ) -> Float[np.ndarray, "anchors 5"]:
         """Every anchor of maps with `grids` of (rows, columns), in the order of `DenseHead`."""
         sizes = self.size * 2 ** (np.arange(self.scales) / self.scales)
@@ -42,20 +42,24 @@ class Anchors:
             ]
         )
         xp, boxes = namespace_for(grids), []
-        for level, grid in zip(levels, grids, strict=True):
+        for level, grid in zip(pyramid_levels, grids, strict=True):
             y, x = (xp.arange(count)[:, None, None] + 0.5 for count in grid)
             centres = x * np.eye(5)[0] + y[:, None] * np.eye(5)[1]
             boxes.append(((centres + cell) * np.array([2**level] * 4 + [1])).reshape(-1, 5))
         return xp.concatenate(boxes).astype(np.float32)
 
     def for_maps(
-        self, levels: Sequence[int], maps: Sequence[Array]
+        self, pyramid_levels: Sequence[int], maps: Sequence[Array]
     ) -> Float[Array, "batch anchors 5"]:
-        boxes = self.boxes(levels, [x.shape[1:3] for x in maps])
+        boxes = self.boxes(pyramid_levels, [x.shape[1:3] for x in maps])
         return jnp.broadcast_to(boxes, (maps[0].shape[0], *boxes.shape))
 
-    def strides(self, levels: Sequence[int], maps: Sequence[Array]) -> Float[Array, " anchors"]:
+    def strides(
+        self, pyramid_levels: Sequence[int], maps: Sequence[Array]
+    ) -> Float[Array, " anchors"]:
         counts = [x.shape[1] * x.shape[2] * self.per_cell for x in maps]
         xp = namespace_for([counts])
-        parts = [xp.full(count, 2.0**level) for count, level in zip(counts, levels, strict=True)]
+        parts = [
+            xp.full(count, 2.0**level) for count, level in zip(counts, pyramid_levels, strict=True)
+        ]
         return jnp.asarray(xp.concatenate(parts))

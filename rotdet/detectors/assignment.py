@@ -25,7 +25,7 @@ _CLEAR, _DOUBTFUL = -2.0, -1.0
 
 
 class Predicted(NamedTuple):
-    """What a stage predicts for one image. No gradient flows through it."""
+    """What a head predicts for one image. No gradient flows through it."""
 
     anchors: Float[Array, "anchors 5"]
     boxes: Float[Array, "anchors 5"]  # Decoded.

@@ -10,8 +10,8 @@ from jaxtyping import Array, UInt8
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import assign_by_overlap
 from rotdet.detectors.dynamic import assign_dynamically
+from rotdet.detectors.head_output import Batch, HeadOutput, Rule
 from rotdet.detectors.regression import Regression
-from rotdet.detectors.stage import Batch, Rule, Stage
 from rotdet.models.fpn import FPN
 from rotdet.models.heads import DenseHead, Towers
 from rotdet.options import Option
@@ -26,7 +26,7 @@ ASSIGNMENTS: dict[str, Callable[..., Array]] = {
 
 
 class Network(nn.Module):
-    """Maps images, and in training their batch, to a list of `Stage`s. The last one predicts."""
+    """Maps images, and in training their batch, to each head's output. The last one predicts."""
 
     backbone: nn.Module
     neck: nn.Module
@@ -47,7 +47,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def rule(self, **thresholds: Any) -> Rule:
-        """The first stage's rule of assignment. Only that by overlap has thresholds."""
+        """The first head's rule of assignment. Only that by overlap has thresholds."""
         if self.assignment is not assign_by_overlap:
             return self.assignment
         return functools.partial(
@@ -55,12 +55,15 @@ class Network(nn.Module):
         )
 
     @nn.nowrap
-    def dense_stage(self, maps: list[Array], regression: Regression) -> Stage:
+    def dense_head(self, maps: list[Array], regression: Regression) -> HeadOutput:
         """A head's predictions for the anchors of every cell."""
-        anchors, levels = self.anchors, self.neck.levels
+        anchors, pyramid_levels = self.anchors, self.neck.pyramid_levels
         head = DenseHead(self.towers, anchors.per_cell, self.classes, regression.size, name="head")
-        boxes, strides = anchors.for_maps(levels, maps), anchors.strides(levels, maps)
-        return Stage(*head(maps), boxes, regression, self.rule(), strides)
+        boxes, strides = (
+            anchors.for_maps(pyramid_levels, maps),
+            anchors.strides(pyramid_levels, maps),
+        )
+        return HeadOutput(*head(maps), boxes, regression, self.rule(), strides)
 
 
 class Facts(NamedTuple):

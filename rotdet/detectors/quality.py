@@ -1,4 +1,4 @@
-"""A stage whose scores rank boxes by quality, and whose neighbouring cells vote on each box."""
+"""A head whose scores rank boxes by quality, and whose neighbouring cells vote on each box."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from rotdet import geometry, losses
 from rotdet.detectors.assignment import IGNORED
-from rotdet.detectors.stage import Batch, Stage, take_rows
+from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
 
 _AGREEMENT = 0.6  # The IoU from which a neighbouring cell is taken to see the same object.
 _CLASS_WEIGHT = 5.5  # Lets each box loss keep the weight that it has beside the focal loss.
@@ -26,7 +26,7 @@ def _mean_box(boxes: Float[Array, "*batch n 5"], weights: Float[Array, "*batch n
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QualityStage(Stage):
+class QualityOutput(HeadOutput):
     """Its scores are trained towards the IoU of their boxes, so they rank boxes by quality."""
 
     neighbours: Int[Array, "anchors 9"]  # Each anchor itself, then those of the cells around it.

@@ -12,47 +12,47 @@ from jaxtyping import Array, Float
 from rotdet import geometry
 from rotdet.detectors import retinanet
 from rotdet.detectors.assignment import assign_by_overlap
+from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
-from rotdet.detectors.stage import Batch, Stage
 from rotdet.errors import InputError
 from rotdet.models.heads import DenseHead
 from rotdet.models.refinement import FeatureRefinement
 from rotdet.options import Option
 
 
-def _best_boxes(stage: Stage, cells: int) -> Float[Array, "batch cells 5"]:
-    """The decoded box of each cell's highest-scoring anchor, as the next stage's anchor."""
-    scores = stage.logits.max(axis=-1).reshape(stage.logits.shape[0], cells, -1)
+def _best_boxes(output: HeadOutput, cells: int) -> Float[Array, "batch cells 5"]:
+    """The decoded box of each cell's highest-scoring anchor, as the next head's anchor."""
+    scores = output.logits.max(axis=-1).reshape(output.logits.shape[0], cells, -1)
     best = jnp.arange(cells) * scores.shape[-1] + scores.argmax(axis=-1)
     # Offsets are divided by an anchor's sides, so those must not vanish.
-    return jnp.maximum(stage.at(best).boxes(), jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
+    return jnp.maximum(output.at(best).boxes(), jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
 
 
 class R3Det(Network):
     refinements: int
     sample_corners: bool
-    first_loss: str  # If empty, the first stage has the loss of the others.
+    first_loss: str  # If empty, the first head has the loss of the others.
     first_loss_weight: float
     first_loss_options: Mapping[str, Any]
 
     @nn.compact
-    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
         maps, first = self.pyramid(images, targets), self.regression
         if self.first_loss:
             first = LOSSES[self.first_loss].regression(
                 self.first_loss_weight, self.first_loss_options
             )
-        stages = [self.dense_stage(maps, first)]
+        heads = [self.dense_head(maps, first)]
         counts = [x.shape[1] * x.shape[2] for x in maps]
         for number in range(1, self.refinements + 1):
-            boxes = _best_boxes(stages[-1], sum(counts))
+            boxes = _best_boxes(heads[-1], sum(counts))
             points = boxes[..., None, :2]
             if self.sample_corners:
                 points = jnp.concatenate([points, geometry.to_corners(boxes)], axis=-2)
             refine = FeatureRefinement(name=f"refinement{number}")
             per_map = zip(
-                maps, jax.lax.split(points, counts, axis=1), self.neck.levels, strict=True
+                maps, jax.lax.split(points, counts, axis=1), self.neck.pyramid_levels, strict=True
             )
             maps = [refine(x, at.reshape(*x.shape[:3], -1, 2) / 2**k) for x, at, k in per_map]
             head = DenseHead(
@@ -62,8 +62,8 @@ class R3Det(Network):
             rule = functools.partial(
                 assign_by_overlap, horizontal=False, positive=positive, negative=positive - 0.1
             )
-            stages.append(Stage(*head(maps), boxes, self.regression, rule))
-        return stages
+            heads.append(HeadOutput(*head(maps), boxes, self.regression, rule))
+        return heads
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import flax.linen as nn
 
+from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
-from rotdet.detectors.stage import Batch, Stage
 
 PRESETS: dict[str, Any] = {
     "model.backbone": "resnet50",
@@ -35,8 +35,8 @@ _LIGHT_HEAD = {
 
 class RetinaNet(Network):
     @nn.compact
-    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
-        return [self.dense_stage(self.pyramid(images, targets), self.regression)]
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
+        return [self.dense_head(self.pyramid(images, targets), self.regression)]
 
 
 def choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

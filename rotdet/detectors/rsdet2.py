@@ -15,10 +15,10 @@ from jaxtyping import Array, Float
 from rotdet import geometry
 from rotdet.detectors import retinanet
 from rotdet.detectors.assignment import IGNORED, Predicted, assign, upright
+from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.detectors.regression import UPRIGHT_DELTAS
-from rotdet.detectors.sampled import SampledStage, sample_anchors
-from rotdet.detectors.stage import Batch, Stage, take_rows
+from rotdet.detectors.sampled import SampledOutput, sample_anchors
 from rotdet.errors import InputError
 from rotdet.models.heads import RoiHead, Tower
 from rotdet.models.sampling import roi_align
@@ -82,44 +82,49 @@ class RSDet2(Network):
         return self.clone(crowded=True)
 
     @nn.compact
-    def __call__(self, images: Images, targets: Batch | None = None) -> list[Stage]:
-        maps, levels = self.pyramid(images, targets), self.neck.levels
+    def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
+        maps, pyramid_levels = self.pyramid(images, targets), self.neck.pyramid_levels
         predicted = Tower(self.towers, self.anchors.per_cell, 6, name="proposer")(maps)
-        first = predicted[..., :2], predicted[..., 2:], self.anchors.for_maps(levels, maps)
+        first = predicted[..., :2], predicted[..., 2:], self.anchors.for_maps(pyramid_levels, maps)
         _, height, width, _ = images.shape
         count = min(self.proposals, max(32, height * width // _PIXELS_PER_PROPOSAL))
         count *= _CROWD_FACTOR if self.crowded else 1 if targets is None else 2
         propose = functools.partial(_propose, size=jnp.array([width, height]), count=count)
         rois = jax.vmap(propose)(*jax.lax.stop_gradient(first))
         if targets is None:
-            return [self._second_stage(maps, rois, None)]
+            return [self._region_head(maps, rois, None)]
 
         # Proposals have no classes, so to a rule of assignment all classes score alike.
         scores = (predicted[..., :1] - predicted[..., 1:2]).repeat(self.classes, axis=-1)
-        rule, strides = self.rule(positive=0.7, negative=0.3), self.anchors.strides(levels, maps)
-        match = Stage(scores, *first[1:], UPRIGHT_DELTAS, rule, strides).match(targets)
+        rule, strides = (
+            self.rule(positive=0.7, negative=0.3),
+            self.anchors.strides(pyramid_levels, maps),
+        )
+        match = HeadOutput(scores, *first[1:], UPRIGHT_DELTAS, rule, strides).match(targets)
         rows, matches = _sample(match, targets, 0, 512, 0.5)
         logits, outputs, anchors = (take_rows(part, rows) for part in first)
-        proposing = SampledStage(logits, outputs, anchors, UPRIGHT_DELTAS, rule, assigned=matches)
+        proposing = SampledOutput(logits, outputs, anchors, UPRIGHT_DELTAS, rule, assigned=matches)
         # The objects' own boxes join the proposals, so the head learns from the first step.
         truth = upright(targets["boxes"]).at[..., 2:4].max(1.0)
         truth = jnp.where(targets["present"][..., None], truth, jnp.asarray(_NOWHERE))
         rois = jnp.concatenate([rois, truth], axis=1)
         match = jax.vmap(_match_regions)(rois, targets)
         rows, matches = _sample(match, targets, 1, self.rois, 0.25)
-        return [proposing, self._second_stage(maps, take_rows(rois, rows), matches)]
+        return [proposing, self._region_head(maps, take_rows(rois, rows), matches)]
 
-    def _second_stage(
+    def _region_head(
         self, maps: list[Array], rois: Float[Array, "batch rois 5"], matches: Array | None
-    ) -> Stage:
-        levels = [level for level in self.neck.levels if level <= _TOP_ROI_LEVEL]
-        pool = jax.vmap(lambda own, boxes: roi_align(own, levels, boxes, samples=self.roi_samples))
+    ) -> HeadOutput:
+        pyramid_levels = [level for level in self.neck.pyramid_levels if level <= _TOP_ROI_LEVEL]
+        pool = jax.vmap(
+            lambda own, boxes: roi_align(own, pyramid_levels, boxes, samples=self.roi_samples)
+        )
         head = RoiHead(self.classes + 1, self.regression.size, name="head")
-        logits, outputs = head(pool(maps[: len(levels)], rois))
+        logits, outputs = head(pool(maps[: len(pyramid_levels)], rois))
         if matches is None:
             background = jnp.arange(self.classes + 1) == self.classes
             logits += jnp.where((rois[..., :1] == _NOWHERE[0]) & background, 1e4, 0)
-        return SampledStage(logits, outputs, rois, self.regression, _by_regions, assigned=matches)
+        return SampledOutput(logits, outputs, rois, self.regression, _by_regions, assigned=matches)
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

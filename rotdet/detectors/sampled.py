@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rotdet.detectors.assignment import BACKGROUND, IGNORED
-from rotdet.detectors.stage import Batch, Stage, take_rows
+from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
 
 
 def sample_anchors(
@@ -30,7 +30,7 @@ def sample_anchors(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SampledStage(Stage):
+class SampledOutput(HeadOutput):
     """Its last logit is background. With just one other, objects of any class share that one."""
 
     assigned: Int[Array, "batch anchors"] | None  # Fixed by sampling, in training.

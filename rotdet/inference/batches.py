@@ -13,8 +13,8 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.detectors.network import Network
-from rotdet.detectors.stage import Stage
 from rotdet.images.pixels import RGB
 from rotdet.inference.candidates import CutOffs, Kept, is_crowded, suppress_on_host, usual_limit
 
@@ -25,15 +25,15 @@ _SMALL_VIEW = 640**2
 T = TypeVar("T")
 
 
-def stages_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
+def head_outputs_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
     return network.apply(unflatten_dict(variables, sep="/"), images)
 
 
-def every_candidate(stage: Stage) -> tuple[Any, Any]:
+def every_candidate(head: HeadOutput) -> tuple[Any, Any]:
     """Shapes of (batch, anchors, classes or 1, ...), and scores of (batch, anchors, classes)."""
-    batch, anchors, classes = (scores := stage.scores()).shape
+    batch, anchors, classes = (scores := head.scores()).shape
     rows = jnp.broadcast_to(jnp.arange(anchors)[:, None], (batch, anchors, 1))
-    return stage.shapes(rows, jnp.arange(classes)[None, None]), scores
+    return head.shapes(rows, jnp.arange(classes)[None, None]), scores
 
 
 def on_accelerator() -> bool:
@@ -59,10 +59,10 @@ class Runner:
 
     def _compile(self, mesh: Mesh) -> Callable[..., Any]:
         def detect(variables: Mapping[str, Any], images: Any, cut_offs: CutOffs) -> tuple[Any, ...]:
-            stage = stages_of(self._network, variables, images)[-1]
+            head = head_outputs_of(self._network, variables, images)[-1]
             limit = usual_limit(images.shape[1:])
-            found = stage.detect(limit, cut_offs.lowest, cut_offs.nms_iou)
-            return *found, is_crowded(stage.scores(), limit, cut_offs.complete)
+            found = head.detect(limit, cut_offs.lowest, cut_offs.nms_iou)
+            return *found, is_crowded(head.scores(), limit, cut_offs.complete)
 
         # Each device runs the whole program on its own views, so none waits for another's NMS.
         whole, split = PartitionSpec(), PartitionSpec("views")
@@ -70,7 +70,7 @@ class Runner:
         return jax.jit(jax.shard_map(detect, mesh=mesh, check_vma=False, **specs))
 
     def _without_limit(self, variables: Mapping[str, Any], images: Any) -> tuple[Any, ...]:
-        return every_candidate(stages_of(self._network.for_crowds(), variables, images)[-1])
+        return every_candidate(head_outputs_of(self._network.for_crowds(), variables, images)[-1])
 
     def _on_devices(self, variables: Mapping[str, Any], count: int) -> tuple[Mesh, Any]:
         mesh = Mesh(np.array(jax.local_devices()[:count]), ("views",))

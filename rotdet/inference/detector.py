@@ -123,16 +123,16 @@ class Detector:
         variables = {name: np.asarray(value) for name, value in self.variables.items()}
         return self._on_device, (self.run, variables, self.min_score, self._dtype)
 
-    def stages(self, variables: Mapping[str, Any], images: Any) -> Any:
-        """The network's raw `Stage`s for a batch of RGB bytes."""
-        from rotdet.inference.batches import stages_of
+    def head_outputs(self, variables: Mapping[str, Any], images: Any) -> Any:
+        """The network's raw `HeadOutput`s for a batch of RGB bytes."""
+        from rotdet.inference.batches import head_outputs_of
 
-        return stages_of(self.network, variables, images)
+        return head_outputs_of(self.network, variables, images)
 
     def candidates(self, variables: Mapping[str, Any], images: Any, min_score: Any) -> Any:
         """The pure function from a batch of RGB bytes to a fixed number of detections, with NMS."""
-        stage = self.stages(variables, images)[-1]
-        return stage.detect(usual_limit(images.shape[1:]), min_score, self.run.nms_iou)
+        head = self.head_outputs(variables, images)[-1]
+        return head.detect(usual_limit(images.shape[1:]), min_score, self.run.nms_iou)
 
     @overload
     def __call__(self, image: ImageLike, **options: Any) -> Prediction: ...

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rotdet import geometry
+from rotdet.detectors.head_output import HeadOutput, take_rows
 from rotdet.detectors.network import Network
-from rotdet.detectors.stage import Stage, take_rows
-from rotdet.inference.batches import every_candidate, stages_of
+from rotdet.inference.batches import every_candidate, head_outputs_of
 from rotdet.inference.candidates import is_crowded, usual_limit
 from rotdet.models.layers import plain_convolutions
 from rotdet.workdir import Run
@@ -22,8 +22,8 @@ _DENSEST = 4  # Pixels for each candidate in a crowded image. A static graph nee
 
 
 @dataclasses.dataclass(frozen=True)
-class _Decoded(Stage):
-    """A stage whose `logits` are scores already, and whose `outputs` are shapes."""
+class _Decoded(HeadOutput):
+    """A head whose `logits` are scores already, and whose `outputs` are shapes."""
 
     anchors: Any = None
     regression: Any = None
@@ -74,7 +74,7 @@ class Form(NamedTuple):
 
     def _decode(self, network: Network, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         with plain_convolutions():
-            return every_candidate(stages_of(network, self.variables, images)[-1])
+            return every_candidate(head_outputs_of(network, self.variables, images)[-1])
 
     def predict(self, image: jax.Array, crowd_score: Any) -> tuple[jax.Array, jax.Array]:
         """The shapes and the scores of `every_candidate`."""

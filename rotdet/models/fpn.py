@@ -11,25 +11,25 @@ def _enlarged(x: Array, like: Array) -> Array:
 
 
 class FPN(nn.Module):
-    """C2 and deeper in; one map out for each of `levels`, where level k has stride 2**k."""
+    """C2 and deeper in; one map out for pyramid level, where level k has stride 2**k."""
 
     width: int
-    levels: tuple[int, ...]
+    pyramid_levels: tuple[int, ...]
 
     @nn.compact
     def __call__(self, features: list[Array]) -> list[Array]:
         maps, above, deepest = {}, None, len(features) + 1
-        for level in range(deepest, self.levels[0] - 1, -1):
+        for level in range(deepest, self.pyramid_levels[0] - 1, -1):
             merged = Conv(self.width, 1, name=f"lateral{level}")(features[level - 2])
             if above is not None:
                 merged += _enlarged(above, merged)
             above = merged
-            if level <= self.levels[-1]:
+            if level <= self.pyramid_levels[-1]:
                 maps[level] = Conv(self.width, name=f"output{level}")(merged)
-        for level in range(deepest + 1, self.levels[-1] + 1):
+        for level in range(deepest + 1, self.pyramid_levels[-1] + 1):
             below = maps[deepest] if level == deepest + 1 else nn.relu(maps[level - 1])
             maps[level] = Conv(self.width, stride=2, name=f"output{level}")(below)
-        return [maps[level] for level in self.levels]
+        return [maps[level] for level in self.pyramid_levels]
 
 
 class DeepFPN(nn.Module):
@@ -39,7 +39,7 @@ class DeepFPN(nn.Module):
     """
 
     width: int
-    levels: tuple[int, ...]
+    pyramid_levels: tuple[int, ...]
 
     @nn.compact
     def __call__(self, features: list[Array]) -> list[Array]:
@@ -47,15 +47,15 @@ class DeepFPN(nn.Module):
             x = Conv(self.width, stride=stride, name=name)(x)
             return nn.relu(nn.LayerNorm(dtype=x.dtype, name=f"{name}_norm")(x))
 
-        finest, deepest = self.levels[0], len(features) + 1
+        finest, deepest = self.pyramid_levels[0], len(features) + 1
         maps = {}
         for level in range(finest, deepest + 1):
             x = Conv(self.width, 1, name=f"lateral{level}")(features[level - 2])
             maps[level] = nn.LayerNorm(dtype=x.dtype, name=f"lateral{level}_norm")(x)
-        for level in range(deepest + 1, self.levels[-1] + 1):
+        for level in range(deepest + 1, self.pyramid_levels[-1] + 1):
             maps[level] = layer(maps[level - 1], f"down{level}", stride=2)
         for level in sorted(maps, reverse=True):
             if level + 1 in maps:
                 maps[level] += _enlarged(maps[level + 1], maps[level])
             maps[level] += layer(maps[level], f"output{level}")
-        return [maps[level] for level in self.levels]
+        return [maps[level] for level in self.pyramid_levels]

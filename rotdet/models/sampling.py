@@ -37,21 +37,23 @@ def bilinear(
 
 def roi_align(
     maps: Sequence[Float[Array, "rows columns channels"]],
-    levels: Sequence[int],
+    pyramid_levels: Sequence[int],
     boxes: Float[Array, "rois 5"],
     size: int = 7,
     samples: int = 2,
 ) -> Float[Array, "rois size size channels"]:
     """RoIAlign of upright boxes (arXiv:1703.06870), each from the level that suits its area.
 
-    Each bin is the mean of `samples` by `samples` points. All levels share one gather.
+    Each bin is the mean of `samples` by `samples` points. All pyramid_levels share one gather.
     """
     cx, cy, w, h, _ = (column[:, None, None] for column in jnp.unstack(boxes, axis=-1))
     level = jnp.floor(_CANONICAL_LEVEL + jnp.log2(jnp.sqrt(w * h) / _CANONICAL_SIZE + 1e-8))
-    index = jnp.clip(level, levels[0], levels[-1]).astype(int) - levels[0]
+    index = jnp.clip(level, pyramid_levels[0], pyramid_levels[-1]).astype(int) - pyramid_levels[0]
     rows, columns = np.array([features.shape[:2] for features in maps]).T
     starts = np.cumsum(rows * columns) - rows * columns
-    stride, *grid = (jnp.asarray(a)[index] for a in (2 ** np.array(levels), rows, columns, starts))
+    stride, *grid = (
+        jnp.asarray(a)[index] for a in (2 ** np.array(pyramid_levels), rows, columns, starts)
+    )
     cells = jnp.concatenate([features.reshape(-1, features.shape[-1]) for features in maps])
     steps = (jnp.arange(size * samples) + 0.5) / (size * samples) - 0.5
     x, y = jnp.broadcast_arrays((cx + w * steps) / stride, (cy + h * steps[:, None]) / stride)

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from rotdet.detectors.stage import Batch
+from rotdet.detectors.head_output import Batch
 from rotdet.models.layers import AXIS
 from rotdet.training.state import Metrics, State, Variables
 

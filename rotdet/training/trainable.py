@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from rotdet import geometry
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample, class_key
-from rotdet.detectors.stage import Batch
+from rotdet.detectors.head_output import Batch
 from rotdet.errors import InputError
 from rotdet.images.pixels import Levels
 from rotdet.inference.detector import Detector
@@ -72,12 +72,10 @@ class TrainableDetector:
         With the `axis_name` of a pmap, it is this device's share of the whole batch's loss.
         """
         variables = unflatten_dict(trained | fixed, sep="/")
-        stages, changed = self.network.apply(
-            variables, batch["image"], batch, mutable="batch_stats"
-        )
+        heads, changed = self.network.apply(variables, batch["image"], batch, mutable="batch_stats")
         parts = {"class_loss": jnp.zeros(()), "box_loss": jnp.zeros(())}
-        for stage in stages:
-            sums = stage.loss_sums(batch)
+        for output in heads:
+            sums = output.loss_sums(batch)
             count = jax.lax.psum(sums["count"], axis_name) if axis_name else sums["count"]
             parts["class_loss"] += sums["class"] / jnp.maximum(1, count)
             parts["box_loss"] += sums["box"] / jnp.maximum(1, count)

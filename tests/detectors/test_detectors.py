@@ -11,9 +11,9 @@ from rotdet import InputError, geometry, losses
 from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, assign, assign_by_overlap
 from rotdet.detectors.box_codes import decode_vectors
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.own_loss import make_regression
-from rotdet.detectors.stage import Stage
 from rotdet.losses import angle_codes
 from rotdet.pipeline.padding import stack_examples
 from tests.support import polygon, polygon_iou, random_boxes, sample
@@ -95,7 +95,7 @@ def test_losses_are_finite_on_padded_batches_from_wild_bfloat16_outputs(name):
     @jax.jit
     @jax.value_and_grad
     def loss(heads):
-        sums = Stage(
+        sums = HeadOutput(
             *(head.astype(jnp.float32) for head in heads), anchors, regression, rule
         ).loss_sums(batch)
         return sums["box"] + sums["class"]

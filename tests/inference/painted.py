@@ -8,7 +8,7 @@ import numpy as np
 
 from rotdet import Detector
 from rotdet.compilation import use_compilation_cache
-from rotdet.detectors.stage import Stage
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.images.pixels import Levels
 from rotdet.images.tiling import Sizing
 
@@ -31,7 +31,7 @@ class CellFinder:
         logits = (brightness.reshape(len(images), -1, 1) - variables["grey"]) / 32
         anchors = jnp.broadcast_to(boxes, (len(images), *boxes.shape))[:, : self.proposals]
         as_they_are = types.SimpleNamespace(decode=lambda outputs, anchors: anchors)
-        return [Stage(logits[:, : self.proposals], anchors, anchors, as_they_are, None)]
+        return [HeadOutput(logits[:, : self.proposals], anchors, anchors, as_they_are, None)]
 
 
 def cell_detector(sizing=FITTED, proposals=None):

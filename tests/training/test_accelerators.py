@@ -6,8 +6,8 @@ import pytest
 
 from rotdet import geometry
 from rotdet.data.synthetic import make_scene
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.detectors.own_loss import make_regression
-from rotdet.detectors.stage import Stage
 from rotdet.pipeline.padding import capacity_for, stack_examples
 from rotdet.training import state
 from rotdet.training.step import Controls, make_step, shard
@@ -70,9 +70,9 @@ def test_accumulation_averages_the_gradients_of_a_batchs_parts():
 @pytest.mark.parametrize("name", ["retinanet", "default"])
 def test_3000_objects_are_all_assigned_in_little_memory(name):
     network = built(name, "model.backbone=resnet50", "model.max_level=7")[0].network
-    maps = [np.empty((1, 1024 >> level, 1024 >> level, 0)) for level in network.neck.levels]
+    maps = [np.empty((1, 1024 >> level, 1024 >> level, 0)) for level in network.neck.pyramid_levels]
     anchors, regression = (
-        network.anchors.for_maps(network.neck.levels, maps),
+        network.anchors.for_maps(network.neck.pyramid_levels, maps),
         make_regression("kld"),
     )
     rows, columns = np.divmod(np.arange(3000), 55)
@@ -81,8 +81,10 @@ def test_3000_objects_are_all_assigned_in_little_memory(name):
     batch = stack_examples([example | {"ignore": rows < 0}], capacity_for([rows]))
 
     def match(logits, outputs, batch):
-        strides = network.anchors.strides(network.neck.levels, maps)
-        return Stage(logits, outputs, anchors, regression, network.rule(), strides).match(batch)
+        strides = network.anchors.strides(network.neck.pyramid_levels, maps)
+        return HeadOutput(logits, outputs, anchors, regression, network.rule(), strides).match(
+            batch
+        )
 
     given = np.zeros((*anchors.shape[:2], 15), "f4"), np.zeros(anchors.shape, "f4"), batch
     compiled = jax.jit(match).lower(*given).compile()

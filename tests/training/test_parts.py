@@ -69,8 +69,8 @@ def test_a_rule_of_ones_own_assigns_the_first_stage(name):
 
     @jax.jit
     def match():
-        stages, _ = network.init_with_output(jax.random.key(0), batch["image"], batch)
-        return stages[0].match(batch)
+        heads, _ = network.init_with_output(jax.random.key(0), batch["image"], batch)
+        return heads[0].match(batch)
 
     assert (match() == 0).sum() == 5
 

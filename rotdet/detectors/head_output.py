@@ -1,4 +1,4 @@
-"""One stage of a detector: its predictions for a set of anchors, their loss and their decoding."""
+"""What one head of a detector predicts for its anchors, with the loss and the decoding."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -28,19 +28,19 @@ class Candidates(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class HeadOutput:
     logits: Float[Array, "batch anchors classes"]
     outputs: Float[Array, "batch anchors size"]
     anchors: Float[Array, "batch anchors 5"]
     regression: Regression
     rule: Rule
-    strides: Float[Array, " anchors"] | None = None  # Those of a stage on the pyramid's cells.
+    strides: Float[Array, " anchors"] | None = None  # Those of a head on the pyramid's cells.
 
-    def at(self, rows: Int[Array, "batch n"]) -> "Stage":
-        """The stage of only these anchors."""
+    def at(self, rows: Int[Array, "batch n"]) -> "HeadOutput":
+        """The output for only these anchors."""
         parts = self.logits, self.outputs, self.anchors
         logits, outputs, anchors = (take_rows(part, rows) for part in parts)
-        return Stage(logits, outputs, anchors, self.regression, self.rule)
+        return HeadOutput(logits, outputs, anchors, self.regression, self.rule)
 
     def boxes(self) -> Float[Array, "batch anchors 5"]:
         """What each anchor predicts, without gradient."""
