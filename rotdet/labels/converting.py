@@ -98,6 +98,8 @@ def _losses(dataset: Dataset, target: str) -> Iterator[str]:
         if field not in writer.keeps and (count := vars(objects)[field].astype(bool).sum()):
             yield message.format(target=target, count=count)
     yield from writer.losses(objects, dataset.classes)
+    if target == "csv" and (empty := sum(not len(sample.labels) for sample in dataset.samples)):
+        yield f"csv has a row for each object, so {empty} background images now look unlabelled."
     if dataset.lists.keys() - {"trainval"}:
         yield f"Image lists were left out: {', '.join(dataset.lists)}."
 

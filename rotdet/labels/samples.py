@@ -100,6 +100,23 @@ def _are_all_upright(corners: np.ndarray) -> bool:
     return len(corners) > _HANDFUL and bool((edges.min(axis=2) <= 1e-4 * edges.max(axis=2)).all())
 
 
+def _rectangles(points: np.ndarray) -> np.ndarray:
+    """Which sets of four points, in any order, are roughly the corners of a rectangle."""
+    arms = points - points.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(arms, axis=2)
+    opposite = np.linalg.norm(arms[:, :1] + arms[:, 1:], axis=2).min(axis=1)
+    return np.maximum(opposite, np.ptp(lengths, axis=1)) < 0.1 * lengths.mean(axis=1)
+
+
+def _columns_are_unpaired(labelled: Sequence[ImageLabels]) -> bool:
+    """Whether the numbers make rectangles only as `x1 x2 x3 x4 y1 y2 y3 y4`."""
+    outlines = (one for labels in labelled for one in labels.outlines if len(one) == 8)
+    rows = np.reshape(list(itertools.islice(outlines, 200)), (-1, 8))
+    if len(rows) < 2 or _rectangles(rows.reshape(-1, 2, 4).swapaxes(1, 2)).mean() < 0.8:
+        return False
+    return bool(_rectangles(rows.reshape(-1, 4, 2)).mean() < 0.2)
+
+
 def make_samples(
     entries: Sequence[Entry],
     names: dict[Entry, str],
@@ -115,6 +132,12 @@ def make_samples(
     ]
     sizes = zip(labelled, measured, strict=True)
     scales = [size if labels.normalised and size else (1, 1) for labels, (size, _) in sizes]
+    if _columns_are_unpaired(labelled):
+        message = (
+            "its corners seem to be `x1 x2 x3 x4 y1 y2 y3 y4`. Write them as `x1 y1 ... x4 y4`."
+        )
+        first = next(labels for labels in labelled if labels.outlines)
+        problems.append(Problem(first.file.path, first.lines[0], message, fatal=True))
     corners, solid = quadrilaterals(labelled, scales)
     classes = np.array([numbers[name] for labels in labelled for name in labels.names], int)
     objects = Objects(corners, classes)

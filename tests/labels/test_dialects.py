@@ -334,3 +334,9 @@ def test_json_of_the_wrong_shape_is_never_a_python_error(tmp_path, kind, name):
             list(FORMATS[kind].read(file))
         refusals += any(problem.fatal for problem in file.problems)
     assert refusals > 20
+
+
+def test_all_x_before_all_y_is_refused(tmp_path):
+    rows = "10 50 50 10 70 70 90 90 ship 0\n100 130 120 90 10 40 50 20 ship 0\n"
+    with pytest.raises(InputError, match=r"a\.txt:1: its corners seem to be `x1 x2 x3 x4"):
+        read_dataset(write_tree(tmp_path, {"a.txt": rows}))
