@@ -1,6 +1,7 @@
 """`rotdet compare`."""
 
 import json
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,15 @@ def _score(score: dict[str, Any] | None) -> str:
     return f"{100 * score['mean']:.1f}{spread}"
 
 
+def _names(groups: list[list[str]]) -> list[str]:
+    """Each group's first workdir, without the folders that all share."""
+    shared = os.path.commonprefix([Path(path).parent.parts for paths in groups for path in paths])
+    return [
+        "/".join(Path(first).parts[len(shared) :]) + (f" and {len(rest)} more" if rest else "")
+        for first, *rest in groups
+    ]
+
+
 def run(arguments: Namespace) -> None:
     from rotdet.plots.curves import plot_runs
     from rotdet.workdir.comparing import differing_keys, group_runs
@@ -41,10 +51,7 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"{plot}: give --plot a .png, .svg or .pdf file.")
     groups = group_runs(arguments.runs)
     outputs, keys = Outputs(plot.parent, "compare", [plot.name]), differing_keys(groups)
-    names = [
-        first + (f" and {len(others)} more" if others else "")
-        for first, *others in (group.metrics for group in groups)
-    ]
+    names = _names([list(group.metrics) for group in groups])
     if arguments.json:
         described = [
             {"runs": list(g.metrics), "settings": {key: g.settings.get(key) for key in keys}}

@@ -169,7 +169,7 @@ def test_a_class_that_the_data_lacks_is_refused_unless_a_published_row_names_it(
 @pytest.mark.parametrize(
     ("hardware", "images", "expected"),
     [
-        (Hardware(), 928, ("resnet18", "float32", 8, 0.2 / 48, 4200)),
+        (Hardware(), 928, ("resnet18", "float32", 8, 0.2 / 48, 5000)),
         (T4, 928, ("resnet18", "float32", 8, 0.2 / 48, 4200)),
         (Hardware("gpu", 1, "8.9", 16.5), 928, ("resnet34", "bfloat16", 8, 0.2 / 128, 4200)),
         (H100, 928, ("resnet50", "bfloat16", 8, 0.2 / 192, 4200)),

@@ -97,6 +97,7 @@ def test_a_loss_in_a_config_file_trains_and_the_model_loads_without_it(scenes, t
     config = rotdet.load_config(
         tmp_path / "mine.py", [f"data.path={scenes}", *SHORT, "loss.weight=2"]
     )
+    config.loss.square_weight = 0
     rotdet.train(config, tmp_path / "run")
     assert metrics(tmp_path / "run")[0]["box_loss"] == pytest.approx(14)
     (tmp_path / "mine.py").write_text(OWN_LOSS.replace("7 +", "8.0 +"))

@@ -17,7 +17,8 @@ from rotdet.workdir import Workdir, open_model
 from rotdet.workdir.run import FORMAT_VERSION
 from tests.support import ROOT
 
-# The settings of each stored run, which was stopped at step 296. Its deep layers are zero, to pack.
+# The settings of each stored run, which was stopped at step 296. Before format 3, its deep layers
+# are zero, to pack; since then it has none.
 SETTINGS = [
     *("model.backbone=tiny", "model.width=16", "model.max_level=3", "model.anchor_size=4"),
     *("model.anchor_scales=1", "data.crop_size=64", "train.steps=300", "train.validations=1"),
@@ -34,7 +35,8 @@ def test_a_stored_workdir_predicts_as_it_did_and_resumes(version, tmp_path, caps
     np.testing.assert_allclose(found.corners, expected["corners"], atol=0.05)
     np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3)
 
-    scores = rotdet.train(rotdet.load_config("default", [f"data.path={scenes}", *SETTINGS]), folder)
+    settings = [f"data.path={scenes}", *SETTINGS, *(["model.stages=2"] if version >= 3 else [])]
+    scores = rotdet.train(rotdet.load_config("default", settings), folder)
     assert "Resuming from step 296" in capsys.readouterr().err
     assert open_model(folder)[1].step == 300 and scores["AP50"] > 0.8
 
