@@ -1,7 +1,7 @@
 """`rotdet compare`."""
 
+import itertools
 import json
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -36,9 +36,12 @@ def _score(score: dict[str, Any] | None) -> str:
 
 def _names(groups: list[list[str]]) -> list[str]:
     """Each group's first workdir, without the folders that all share."""
-    shared = os.path.commonprefix([Path(path).parent.parts for paths in groups for path in paths])
+    parents = [Path(path).parent.parts for paths in groups for path in paths]
+    shared = len(
+        list(itertools.takewhile(lambda at: len(set(at)) == 1, zip(*parents, strict=False)))
+    )
     return [
-        "/".join(Path(first).parts[len(shared) :]) + (f" and {len(rest)} more" if rest else "")
+        "/".join(Path(first).parts[shared:]) + (f" and {len(rest)} more" if rest else "")
         for first, *rest in groups
     ]
 
