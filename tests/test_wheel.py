@@ -24,7 +24,8 @@ SMALL += ["model.tower_depth=1", "data.crop_size=64"]
 LIKE_WINDOWS = """
 import platform, sys
 sys.modules.update(dict.fromkeys(["array_record", "uvloop"]))
-platform.system = lambda: "Windows"
+asker = lambda: sys._getframe(2).f_globals["__name__"]
+platform.system = lambda real=platform.system: "Windows" if "grain" in asker() else real()
 """
 
 
