@@ -74,7 +74,7 @@ def counting(title: str, total: int) -> Iterator[Callable[[float], None]]:
 
         def update(done: float) -> None:
             left = (time.monotonic() - start) * (total - done) / done
-            count = f"{int(done)} of {total}, " * (total > 1)
+            count = f"{int(done)} of {total}, " if total > 1 else ""
             show(done / total, f"{count}{duration(left)} left")
 
         yield update

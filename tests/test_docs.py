@@ -118,7 +118,13 @@ def test_a_detector_a_loss_a_backbone_and_a_format_are_added_as_the_manual_says(
     write_tree(tmp_path / "data", {"a.png": (64, 64), "a.boxes": "30 30 40 12 0.3 fishing boat"})
     settings = [*SMALLEST, "model.backbone=plain", "loss.name=hellinger", "train.steps=2"]
     settings += ["model.first_logit=-3"]
-    code = "import sys, rotdet.cli.main as cli; sys.exit(cli.main(sys.argv[1:]))"
+    code = """if True:
+        import sys, rotdet, rotdet.cli.main as cli
+        assert cli.main(sys.argv[1:]) == 0
+        config = rotdet.load_config("demo", ["data.path=data"])
+        batch = next(rotdet.build_detector(config).batches())
+        assert set(batch["depths"][batch["present"]].tolist()) == {2.5}
+    """
     command = [sys.executable, "-c", code, "train", "--data=data", "--workdir=run"]
     command += ["--config=single_tower"]
     command += [f"--set={setting}" for setting in settings]

@@ -85,7 +85,7 @@ def plan_views(
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
         overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
         for tile in plan_tiles(size, scale, side, overlap):
-            for mirrored in (False, True)[: 1 + flip]:
+            for mirrored in (False, True) if flip else (False,):
                 yield View(tile, mirrored, 8 / scale)
 
 

@@ -56,15 +56,14 @@ class _Leader:
         data_version: str,
     ) -> tuple[State, Position]:
         workdir, run = self._workdir, planning.with_images(detector.run, split)
-        model_step, resumed = self._model_step, workdir.has_checkpoint()
-        if not resumed:
-            state = initial_state(*detector.init(), run.settings, optimiser)
+        model_step = self._model_step
+        if not workdir.has_checkpoint():
             workdir.write_run(run)
-        checkpoints = self._stack.enter_context(
-            contextlib.closing(Checkpoints(workdir.checkpoints))
-        )
-        position = Position(data=data_version)
-        if resumed:
+        checkpoints = Checkpoints(workdir.checkpoints)
+        self._stack.callback(checkpoints.close)
+        if not (checkpoints.latest() or workdir.has_model()):
+            state, position = initial_state(*detector.init(), run.settings, optimiser), Position()
+        else:
             like = abstract_state(detector.network, run.settings, optimiser)
             state, position = checkpoints.restore(like)
             finished = position.done >= 1
