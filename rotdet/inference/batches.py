@@ -1,8 +1,8 @@
 """Runs the network on views of images: in batches, on every device of this host."""
 
 import collections
+import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -20,7 +20,8 @@ from rotdet.inference.candidates import CutOffs, Kept, is_crowded, suppress_on_h
 
 _LARGEST_BATCH = 8  # Views for each accelerator.
 _BATCH_PIXELS = _LARGEST_BATCH * 1024**2
-_SMALL_VIEW = 640**2
+_LARGE_VIEW = 1024**2
+_BATCHES_AHEAD = 8  # On accelerators: how long a view waits for others of its shape.
 
 T = TypeVar("T")
 
@@ -45,14 +46,30 @@ def _views_at_once(shape: Sequence[int]) -> int:
     return jax.local_device_count() * (int(each) if on_accelerator() else 1)
 
 
+def _views_ahead(shape: Sequence[int]) -> int:
+    """How many views may be waiting or running when another is taken."""
+    if on_accelerator():
+        return _BATCHES_AHEAD * _views_at_once(shape)
+    # A large view fills a CPU by itself, and a second would double the memory.
+    return (1 if shape[0] * shape[1] >= _LARGE_VIEW else 4) * _views_at_once(shape) - 1
+
+
+@dataclasses.dataclass
+class _Batch:
+    """Views of one shape, until they are sent off."""
+
+    views: list[RGB] = dataclasses.field(default_factory=list)
+    results: Future[list[Kept]] | None = None
+
+
 class Runner:
     """Holds a network's compiled programs, and its variables on their devices."""
 
     shape = None  # It takes views of any shape.
+    square = False
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self.square = on_accelerator()  # There, fewer shapes make fuller batches.
         self._program = functools.cache(self._compile)
         self._every_candidate = jax.jit(self._without_limit)
         self._placed: dict[Mesh, tuple[Mapping[str, Any], Any]] = {}
@@ -86,62 +103,79 @@ class Runner:
 
     def _batch(
         self, variables: Mapping[str, Any], views: Sequence[RGB], cut_offs: CutOffs, size: int
-    ) -> Iterator[Kept]:
+    ) -> list[Kept]:
         images = np.zeros((size, *views[0].shape), np.uint8)
-        images[: len(views)] = views
+        np.stack(views, out=images[: len(views)])
         mesh, placed = self._on_devices(variables, min(size, jax.local_device_count()))
         images = jax.device_put(images, NamedSharding(mesh, PartitionSpec("views")))
         found = jax.device_get(self._program(mesh)(placed, images, cut_offs))
-        for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False):
-            if crowded:
-                yield self._crowded(variables, view, cut_offs)
-            else:
-                yield Kept(shapes[kept], scores[kept], labels[kept])
+        return [
+            self._crowded(variables, view, cut_offs)
+            if crowded
+            else Kept(shapes[kept], scores[kept], labels[kept])
+            for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False)
+        ]
 
     def run(
         self,
         variables: Mapping[str, Any],
-        views: Sequence[RGB | None],
+        views: Sequence[RGB],
         cut_offs: CutOffs,
         alone: bool = False,
-    ) -> list[Any]:
-        """`Kept` for each view, and None for None. Batches are padded, unless a view is `alone`."""
-        # A cut-off of another type would compile another program.
-        cut_offs = CutOffs(*map(float, cut_offs))
-        by_shape = collections.defaultdict(list)
-        for index, view in enumerate(views):
-            if view is not None:
-                by_shape[view.shape].append((index, view))
-        results: dict[int, Kept] = {}
-        for shape, alike in by_shape.items():
-            size = 1 if alone else _views_at_once(shape)
-            for start in range(0, len(alike), size):
-                indices, batch = zip(*alike[start : start + size], strict=True)
-                results |= zip(indices, self._batch(variables, batch, cut_offs, size), strict=True)
-        return [results.get(index) for index in range(len(views))]
+    ) -> list[Kept]:
+        """`stream` without tags."""
+        return [kept for _, kept in self.stream(variables, enumerate(views), cut_offs, alone)]
 
     def stream(
         self,
         variables: Mapping[str, Any],
         jobs: Iterator[tuple[T, RGB | None]],
         cut_offs: CutOffs,
+        alone: bool = True,
     ) -> Iterator[tuple[T, Any]]:
-        """`run` for any number of views, each with a tag that is handed back. Order is kept."""
+        """Each view's tag with its `Kept`, or None for None, in order.
 
-        def run(group: list[tuple[T, RGB | None]], alone: bool) -> list[tuple[T, Any]]:
-            tags, views = zip(*group, strict=True)
-            return list(zip(tags, self.run(variables, views, cut_offs, alone), strict=True))
+        Batches are padded, unless there is only one view in all and it may run `alone`.
+        """
+        # A cut-off of another type would compile another program.
+        cut_offs = CutOffs(*map(float, cut_offs))
+        filling: dict[tuple[int, ...], _Batch] = collections.defaultdict(_Batch)
+        queue: collections.deque[tuple[T, _Batch | None, int]] = collections.deque()
 
-        size = _views_at_once((1, 1))
-        running: collections.deque[Future] = collections.deque()
-        groups = iter(lambda: list(itertools.islice(jobs, size)), [])
+        def send(batch: _Batch) -> Future[list[Kept]]:
+            if batch.results is None:
+                views, batch.views = batch.views, []
+                del filling[views[0].shape]
+                size = 1 if alone and count == 1 else _views_at_once(views[0].shape)
+                batch.results = pool.submit(self._batch, variables, views, cut_offs, size)
+            return batch.results
+
+        def oldest() -> tuple[T, Any]:
+            tag, batch, index = queue.popleft()
+            return tag, batch and send(batch).result()[index]
+
+        count = ahead = 0
         # Two at a time: one alone leaves an accelerator waiting, and a CPU's cores half idle.
         with ThreadPoolExecutor(2) as pool:
-            for number, group in enumerate(groups):
-                running.append(pool.submit(run, group, number == 0 and len(group) == 1))
-                # A large view fills a CPU by itself, and a second would double the memory.
-                large = any(view is not None and view.size > 3 * _SMALL_VIEW for _, view in group)
-                while len(running) > (0 if large and not on_accelerator() else 2):
-                    yield from running.popleft().result()
-            for result in running:
-                yield from result.result()
+            try:
+                for tag, view in jobs:
+                    if view is None:
+                        queue.append((tag, None, 0))
+                    else:
+                        count, ahead, batch = (
+                            count + 1,
+                            _views_ahead(view.shape),
+                            filling[view.shape],
+                        )
+                        queue.append((tag, batch, len(batch.views)))
+                        batch.views.append(view)
+                        if len(batch.views) == _views_at_once(view.shape):
+                            send(batch)
+                    while len(queue) > ahead:
+                        yield oldest()
+                for batch in list(filling.values()):
+                    send(batch)
+                while queue:
+                    yield oldest()
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -13,6 +13,11 @@ from rotdet.images.tiling import Sizing, Tile, plan_tiles
 _TILE_SIDE = 1024
 _COARSEST_STRIDE = 32
 _MARGIN = 32
+_MOST_SHAPES = 6  # Each is a program to compile.
+_MOST_PIXELS = 3_000_000  # Of an image that runs whole though it is longer than a tile.
+_VIDEO_SIDE = 1280
+# Heights and widths as shares of the longer side, the most needed first. 11/16 holds 3:2.
+_PROPORTIONS = ((1, 1), (3 / 4, 1), (9 / 16, 1), (1, 3 / 4), (11 / 16, 1))
 _BORDER = 3  # Pixels. A box this near a tile's inner border has probably been cut by it.
 
 
@@ -31,15 +36,41 @@ class Placed(NamedTuple):
     cut: np.ndarray  # Which of them touch a border shared with another tile.
 
 
+def _rounded_up(length: float) -> int:
+    return math.ceil(round(length) / _COARSEST_STRIDE) * _COARSEST_STRIDE
+
+
 def _sides(sizing: Sizing) -> list[int]:
-    """The few sizes that views are padded to, so that mixed images share compilations."""
-    sides = [-(-sizing.image_size // _COARSEST_STRIDE) * _COARSEST_STRIDE]
+    """Those of the square shapes, which double from a training crop's up to a tile's."""
+    sides = [_rounded_up(sizing.image_size)]
     # Tiles overlap by a large object's size, which may be at most half of them.
     roomy = math.ceil(2 * (sizing.object_size + _MARGIN) / _COARSEST_STRIDE) * _COARSEST_STRIDE
     largest = max(_TILE_SIDE, sides[0], min(roomy, 4 * _TILE_SIDE))
     while sides[-1] < largest:
         sides.append(min(2 * sides[-1], largest))
     return sides
+
+
+def _shapes(sizing: Sizing) -> list[tuple[int, int]]:
+    """The heights and widths that views are padded to, the smallest first.
+
+    Padding changes scores a little, so these depend on the model alone and not on a folder's other
+    images. Beside the squares are the common proportions, at the size of the training images.
+    """
+    longest = sizing.image_size if sizing.fit_range else max([0, *sizing.side_range]) * sizing.scale
+    if not sizing.fit_range and not 0 < longest**2 * 9 / 16 <= _MOST_PIXELS:
+        longest = _VIDEO_SIDE  # Training's images were scenes, and say nothing of the smaller ones.
+    shapes = [(side, side) for side in _sides(sizing)]
+    most_pixels = max(_MOST_PIXELS, math.prod(shapes[-1]))
+    for height, width in _PROPORTIONS:
+        shape = _rounded_up(height * longest), _rounded_up(width * longest)
+        if len(shapes) < _MOST_SHAPES and shape not in shapes and math.prod(shape) <= most_pixels:
+            shapes.append(shape)
+    return sorted(shapes, key=math.prod)
+
+
+def _holding(shapes: Sequence[Sequence[int]], height: int, width: int) -> Sequence[int] | None:
+    return next((shape for shape in shapes if height <= shape[0] and width <= shape[1]), None)
 
 
 def usual_side(sizing: Sizing) -> int:
@@ -56,9 +87,9 @@ def roomy_side(sizing: Sizing) -> int:
 def padded(sizing: Sizing, pixels: RGB, square: bool, shape: Sequence[int] | None = None) -> RGB:
     """`pixels` at the top left of `shape`, or of one of a few shapes: fewer still if `square`."""
     height, width, _ = pixels.shape
-    if shape is None:
-        shape = [next(side for side in _sides(sizing) if side >= n) for n in (height, width)]
-        shape = [max(shape)] * 2 if square else shape
+    shapes = [(side, side) for side in _sides(sizing)] if square else _shapes(sizing)
+    shape = shape or _holding(shapes, height, width)
+    assert shape, "`plan_views` cuts what no shape holds."
     canvas = np.zeros((*shape, 3), np.uint8)
     canvas[:height, :width] = pixels
     return canvas
@@ -78,10 +109,11 @@ def plan_views(
     """
     for zoom in zooms:
         scale = (base_scale or sizing.scale_for(size)) * zoom
-        side = _sides(sizing)[-1]
-        if shape:
-            fits = round(size[1] * scale) <= shape[0] and round(size[0] * scale) <= shape[1]
-            side = max(shape) if fits else min(shape)
+        height, width = round(size[1] * scale), round(size[0] * scale)
+        if whole := _holding([shape] if shape else _shapes(sizing), height, width):
+            side = max(whole)
+        else:
+            side = min(shape) if shape else _sides(sizing)[-1]
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
         overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
         for tile in plan_tiles(size, scale, side, overlap):

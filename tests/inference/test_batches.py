@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 import rasterio
@@ -5,7 +8,7 @@ from PIL import Image
 
 from rotdet import InputError
 from rotdet.images.tiling import Sizing
-from rotdet.inference import batches
+from rotdet.inference import batches, views
 from tests.inference.painted import cell_detector, painted
 from tests.support import python
 
@@ -45,14 +48,52 @@ def test_an_image_that_fails_midway_is_reported_and_leaves_nothing_behind(tmp_pa
         finder(images)
 
 
-def test_on_an_accelerator_a_mixed_folder_compiles_one_program_for_each_side(monkeypatch):
+def test_on_an_accelerator_a_mixed_folder_runs_in_full_batches_and_keeps_its_order(monkeypatch):
     monkeypatch.setattr(batches, "on_accelerator", lambda: True)
-    sizes = [(256, 256), (512, 64), (64, 512), (64, 64), (512, 512), (256, 64)] * 3
-    finder = cell_detector(TILED)
-    found = finder([painted(count, *size) for count, size in enumerate(sizes[:17])])
-    assert list(map(len, found)) == list(range(17))
-    assert set(finder.network.compiled) == {(8, 256, 256, 3), (8, 512, 512, 3)}
+    sent, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda found: sent.append(1) or fetch(found))
+    # The first is the only one of its shape, and is sent off when it has waited long enough.
+    sizes = [(512, 64)] + [(256, 256), (256, 128)] * 40
+    finder = cell_detector(dataclasses.replace(TILED, side_range=(64, 256)))
+    images = [painted(count, *size) for count, size in enumerate(sizes)]
+    assert list(map(len, finder(images, scale=1))) == list(range(81))
+    assert sorted(finder.network.compiled) == [(8, 160, 256, 3), (8, 256, 256, 3), (8, 512, 512, 3)]
+    assert len(sent) == 1 + 5 + 5
     assert len(finder(painted(4))) == 4 and finder.network.compiled[-1] == (1, 256, 256, 3)
+
+
+def shapes_run(sizing, size):
+    tiles = [view.tile.size for view in views.plan_views(sizing, size, [1], False)]
+    blanks = [np.broadcast_to(np.uint8(0), (height, width, 3)) for width, height in tiles]
+    return [views.padded(sizing, blank, False).shape[:2] for blank in blanks]
+
+
+FITTED_512 = Sizing(512, 1.0, (200, 700), 150)
+TILED_720P = Sizing(512, 1.0, (), 200, side_range=(1280, 1280))
+
+
+@pytest.mark.parametrize(
+    "sizing", [FITTED_512, TILED_720P, TILED, Sizing(288, 0.25, (400, 1300), 700)]
+)
+def test_200_sizes_of_image_run_in_at_most_six_shapes(sizing):
+    sizes = np.exp(np.random.default_rng(0).uniform(np.log(100), np.log(2500), (200, 2)))
+    assert len({shape for size in sizes.astype(int) for shape in shapes_run(sizing, size)}) <= 6
+
+
+@pytest.mark.parametrize(
+    ("sizing", "size", "shape"),
+    [
+        (FITTED_512, (500, 333), (352, 512)),
+        (FITTED_512, (640, 480), (384, 512)),
+        (FITTED_512, (480, 640), (512, 384)),
+        (FITTED_512, (640, 360), (288, 512)),
+        (TILED_720P, (1280, 720), (736, 1280)),
+        (TILED, (1280, 720), (736, 1280)),
+        (Sizing(512, 0.5, (), 200, side_range=(3840, 3840)), (3840, 2160), (1088, 1920)),
+    ],
+)
+def test_an_image_of_common_proportions_runs_whole_with_little_padding(sizing, size, shape):
+    assert shapes_run(sizing, size) == [shape]
 
 
 ON_THREE_DEVICES = """
