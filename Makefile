@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# Grain, dm-tree and ONNX Runtime have no builds for Python 3.15 yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN = $(VENV)/bin
 COLAB = $(abspath $(VENV))/colab
@@ -39,13 +41,23 @@ colab: $(VENV)/installed
 # Fails if Windows or Apple Silicon would have to compile a dependency. tfds needs `promise`, which
 # has no wheel, but is plain Python.
 laptops: $(VENV)/installed
-	for system in x86_64-pc-windows-msvc aarch64-apple-darwin; do for python in 3.11 3.13; do \
+	for system in x86_64-pc-windows-msvc aarch64-apple-darwin; do for python in 3.13 $(VERSION); do \
 		MACOSX_DEPLOYMENT_TARGET=14.0 $(BIN)/uv pip compile --quiet pyproject.toml --extra export \
 			--python $(BIN)/python --python-platform $$system --python-version $$python \
 			--only-binary :all: --no-binary promise >/dev/null || exit 1; \
 	done; done
 
-$(VENV)/installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/installed: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable ".[all]"
 	touch $@
+
+# Where that Python is missing, uv fetches it, and any other Python fetches uv.
+$(VENV)/pyvenv.cfg: .python-version
+	if $(PYTHON) -c "" 2>/dev/null; then \
+		$(PYTHON) -m venv --clear $(VENV); \
+	else \
+		echo "$(PYTHON) was not found, so uv provides Python $(VERSION)."; \
+		tools=$$(mktemp -d) && trap 'rm -rf "$$tools"' EXIT && \
+		(cd $$tools && python3 -m venv .) && $$tools/bin/pip install --quiet uv && \
+		$$tools/bin/uv venv --quiet --clear --seed --python $(VERSION) $(VENV); \
+	fi

@@ -1,11 +1,11 @@
 """Lets one function serve NumPy (float64, on the host) and JAX (jit, vmap, grad) alike."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 # A NumPy array, a JAX array or a tracer. Naming jax.Array here would import JAX.
-Array: TypeAlias = Any
+type Array = Any
 
 
 def namespace(*arrays: Any) -> Any:

@@ -5,11 +5,9 @@ import contextvars
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 _SECONDS_BETWEEN_LINES = 15
 
-T = TypeVar("T")
 
 _muted = contextvars.ContextVar("muted", default=False)
 
@@ -80,7 +78,7 @@ def counting(title: str, total: int) -> Iterator[Callable[[float], None]]:
         yield update
 
 
-def tracked(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+def tracked[T](items: Iterable[T], total: int, title: str) -> Iterator[T]:
     """`items`, with progress shown as they are used."""
     with counting(title, total) as update:
         for done, item in enumerate(items, 1):

@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _LONGEST_NAME = 230  # In bytes. File systems allow 255.
@@ -17,8 +17,6 @@ _LONGEST_NAME = 230  # In bytes. File systems allow 255.
 _UNSAFE = re.compile(
     r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]\Z|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|\Z)).', re.IGNORECASE
 )
-
-AnyPath = TypeVar("AnyPath", bound=Any)  # pathlib's or epath's.
 
 
 def cache_folder() -> Path:
@@ -40,7 +38,7 @@ def escape_name(text: str) -> str:
     return f"{start}~{zlib.crc32(encoded):08x}~{end}"
 
 
-def put_in_place(draft: AnyPath, path: AnyPath) -> None:
+def put_in_place[AnyPath: Any](draft: AnyPath, path: AnyPath) -> None:
     """Renames `draft`. Windows refuses that while a virus scanner has either file open."""
     for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
         with contextlib.suppress(PermissionError):
@@ -51,7 +49,7 @@ def put_in_place(draft: AnyPath, path: AnyPath) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: AnyPath) -> Iterator[AnyPath]:
+def replacing[AnyPath: Any](path: AnyPath) -> Iterator[AnyPath]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from rotdet.console import printable
 
-Rows = Iterable[Sequence[object]]
+type Rows = Iterable[Sequence[object]]
 
 
 def text_table(rows: Rows) -> str:

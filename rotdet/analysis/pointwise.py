@@ -17,7 +17,7 @@ from rotdet.detectors.own_loss import make_regression
 from rotdet.detectors.regression import BoxLoss
 from rotdet.errors import InputError
 
-Losses = str | BoxLoss | Sequence[str | BoxLoss] | Mapping[str, str | BoxLoss]
+type Losses = str | BoxLoss | Sequence[str | BoxLoss] | Mapping[str, str | BoxLoss]
 
 PARAMETERS = ("cx", "cy", "w", "h", "theta")
 

@@ -15,7 +15,7 @@ from rotdet.losses.common import choose
 DEFAULT_TARGET = (0.0, 0.0, 80.0, 20.0, -0.5)
 _POINTS = 361
 
-Pair = tuple[np.ndarray, np.ndarray]
+type Pair = tuple[np.ndarray, np.ndarray]
 
 
 def _turned(prediction: np.ndarray, target: np.ndarray, x: np.ndarray) -> Pair:

@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
 from rotdet.arrays import Array, namespace
-
-P = ParamSpec("P")
 
 
 def is_traced(*values: Any) -> bool:
@@ -19,7 +17,7 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def on_host(function: Callable[P, Array]) -> Callable[P, Array]:
+def on_host[**P](function: Callable[P, Array]) -> Callable[P, Array]:
     """Outside jit, computes on a CPU's JAX arrays as NumPy's: JAX would compile for each length."""
 
     @functools.wraps(function)

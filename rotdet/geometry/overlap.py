@@ -6,7 +6,7 @@ intersection. Its area is the integral of clamp(x) d clamp(y), a closed form on 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -18,7 +18,7 @@ from rotdet.geometry.dispatch import on_host
 _TINY = 1e-12
 
 # cx, cy, w, h, cos theta and sin theta. As separate arrays, XLA fuses them into one vector loop.
-Frames: TypeAlias = Sequence[Array] | Array
+type Frames = Sequence[Array] | Array
 
 
 def divide_or_zero(xp: Any, numerator: Array, denominator: Array) -> Array:

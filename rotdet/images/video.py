@@ -154,7 +154,7 @@ class Video:
     def __iter__(self) -> Iterator[RGB]:
         return (frame.pixels for frame in self.frames())
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         """Each frame with its number and time."""
         count, failures, time, first_stamp, damaged_at = 0, 0, 0.0, 0.0, None
         with _capture(self.path) as capture:
@@ -190,7 +190,7 @@ class Video:
             return f"is damaged, and {count} of its {self.length} frames could be read"
         return None
 
-    def frames_at(self, shares: Iterable[float]) -> Generator[RGB, None, None]:
+    def frames_at(self, shares: Iterable[float]) -> Generator[RGB]:
         """The frames at about these shares of its length, without those that cannot be found."""
         with _capture(self.path) as capture:
             for number in dict.fromkeys(int(share * self.length) for share in shares):

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ _LARGEST_BATCH = 8  # Views for each accelerator.
 _BATCH_PIXELS = _LARGEST_BATCH * 1024**2
 _LARGE_VIEW = 1024**2
 _BATCHES_AHEAD = 8  # On accelerators: how long a view waits for others of its shape.
-
-T = TypeVar("T")
 
 
 def head_outputs_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
@@ -126,7 +124,7 @@ class Runner:
         """`stream` without tags."""
         return [kept for _, kept in self.stream(variables, enumerate(views), cut_offs, alone)]
 
-    def stream(
+    def stream[T](
         self,
         variables: Mapping[str, Any],
         jobs: Iterator[tuple[T, RGB | None]],

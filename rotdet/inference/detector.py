@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from etils import epath
@@ -30,8 +30,6 @@ ImageLike = ImageSource | Sample
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
 _MOST_ENLARGED = 8  # Times the scale of training.
-
-T = TypeVar("T")
 
 
 class _Job(NamedTuple):
@@ -59,7 +57,7 @@ def require_packages(packages: Iterable[str], purpose: str) -> None:
         raise InputError(f'{purpose} needs {missing}: pip install "rotdet[export]"')
 
 
-def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def _read_ahead[T](items: Iterator[T]) -> Generator[T]:
     """`items`, each made on another thread while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -148,9 +146,7 @@ class Detector:
         (found,) = self.stream([image], **options)
         return found
 
-    def stream(
-        self, images: Iterable[ImageLike], **options: Any
-    ) -> Generator[Prediction, None, None]:
+    def stream(self, images: Iterable[ImageLike], **options: Any) -> Generator[Prediction]:
         """As `attempts`, but an image that cannot be read raises its `InputError`."""
         with contextlib.closing(self.attempts(images, **options)) as results:
             for result in results:
@@ -171,7 +167,7 @@ class Detector:
         scales: Sequence[float] = (1.0,),
         flip: bool = False,
         on_progress: Callable[[float], None] | None = None,
-    ) -> Generator[Prediction | InputError, None, None]:
+    ) -> Generator[Prediction | InputError]:
         """For each image in turn, its detections or the error that kept it from being read.
 
         Images are read ahead while the network runs, and large ones are tiled.

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,8 +14,6 @@ from rotdet.inference import onnx_file
 from rotdet.inference.candidates import CutOffs, Kept, suppress_on_host, usual_limit
 from rotdet.inference.detector import Detector
 from rotdet.workdir import Run
-
-T = TypeVar("T")
 
 
 class _Runner:
@@ -40,7 +38,7 @@ class _Runner:
     def run(self, variables: Any, views: Sequence[RGB], cut_offs: CutOffs) -> list[Kept]:
         return [kept for _, kept in self.stream(variables, enumerate(views), cut_offs)]
 
-    def stream(
+    def stream[T](
         self, variables: Any, jobs: Iterator[tuple[T, RGB | None]], cut_offs: CutOffs
     ) -> Iterator[tuple[T, Any]]:
         while group := list(itertools.islice(jobs, self._batch)):

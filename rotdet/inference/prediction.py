@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,6 @@ from rotdet.plots.drawing import draw_detections
 UNSURE_TABLE = "unsure.csv"
 _SECONDS_BETWEEN_SAVES = 10
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the time.
-
-T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -94,7 +92,7 @@ def _unfit_for_video(kind: str, unsure_first: bool, crs: str | None) -> str | No
     return "a video has no place on a map. Leave out --crs." if crs else None
 
 
-def _opened(paths: Sequence[Path], opener: Callable[[Path], T], alone: bool) -> dict[str, T]:
+def _opened[T](paths: Sequence[Path], opener: Callable[[Path], T], alone: bool) -> dict[str, T]:
     """What `opener` gives for each file that it can read, by a name for that file."""
     opened = {}
     for name, path in zip(unique_names(paths), paths, strict=True):

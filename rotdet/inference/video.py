@@ -53,7 +53,7 @@ def _one_scale(detector: "Detector", video: Video, options: dict[str, Any]) -> f
 
 def detect_video(
     detector: "Detector", video: Video | str | os.PathLike[str], **options: Any
-) -> Generator[tuple[Frame, Prediction], None, None]:
+) -> Generator[tuple[Frame, Prediction]]:
     """Each frame with its detections, all at one scale. `options` are `Detector.stream`'s.
 
     A damaged file gives the frames that can be read, and then raises `InputError`.

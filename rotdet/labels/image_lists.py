@@ -15,7 +15,7 @@ from rotdet.labels.formats.base import LabelFile
 from rotdet.labels.pairing import Entry, Place, stem_key
 from rotdet.labels.split_names import SPLIT_WORDS, split_called, split_of
 
-Lists = dict[str, tuple[Path, set[int]]]  # By name: a list's file, and the indices it holds.
+type Lists = dict[str, tuple[Path, set[int]]]  # By name: a list's file, and the indices it holds.
 # PaddleDetection's lists give each image's label file after it.
 _LABEL_COLUMN = re.compile(r"(\.\w{3,4})[ \t,]+[^ \t,]+\.(xml|txt|json)$")
 _LONGEST_LINE = 1000

@@ -22,7 +22,7 @@ _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "allimages"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds one to each image's name.
 _MOST_COMPARED = 100  # Namesakes that no folder name tells apart.
 
-Place = tuple[str, ...]  # The names of a file's folders below its data's root, outermost first.
+type Place = tuple[str, ...]  # A file's folders below its data's root, outermost first.
 
 
 def stem_key(name: str) -> str:

@@ -21,7 +21,7 @@ from rotdet.labels.samples import make_samples
 from rotdet.labels.sources import Source, read_source, without_extras
 from rotdet.labels.splits import SPLIT_ORDER, split_sources
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 _FORMAT_NAMES = (*FORMATS, MAP_FORMAT)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,8 @@ from rotdet.geometry.dispatch import call_in_float64, float64_device
 MIN_SIDE = 1e-3  # Shorter sides count as this long, so values and gradients stay finite.
 BETA = 1 / 9
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def accepts_numpy(loss: Callable[P, Array]) -> Callable[P, Array]:
+def accepts_numpy[**P](loss: Callable[P, Array]) -> Callable[P, Array]:
     """Given no JAX array, the loss returns a NumPy array, and float64 stays float64."""
 
     @functools.wraps(loss)
@@ -71,7 +68,7 @@ def safe_sqrt(value: Array) -> Array:
     return jnp.where(positive, jnp.sqrt(jnp.where(positive, value, 1)), 0 * value)
 
 
-def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+def choose[T](kind: str, name: str, options: Mapping[str, T]) -> T:
     if name not in options:
         raise unknown(kind, name, options)
     return options[name]

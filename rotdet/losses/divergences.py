@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from rotdet.arrays import computed_once
 from rotdet.losses.common import accepts_numpy, unpack
 
-Boxes = Float[Array, "*#batch 5"]
+type Boxes = Float[Array, "*#batch 5"]
 
 
 @jax.custom_jvp

@@ -10,7 +10,7 @@ from rotdet import geometry
 from rotdet.losses.common import BETA, accepts_numpy, floats, huber, offset_units
 from rotdet.losses.divergences import Boxes
 
-Quads = Float[Array, "*#batch 4 2"]
+type Quads = Float[Array, "*#batch 4 2"]
 
 
 def from_leftmost(quads: Quads) -> Quads:

@@ -38,7 +38,7 @@ class Augmentation:
         step, largest = self.rotate_step, self.rotate_degrees
         if upright:
             quarters = [q for q in (-90, 0, 90, 180) if abs(q) <= largest and q % (step or 90) == 0]
-            return rng.choice(quarters)
+            return float(rng.choice(quarters))
         degrees = rng.uniform(-largest - step / 2, largest + step / 2)
         return round(degrees / step) * step if step else degrees
 

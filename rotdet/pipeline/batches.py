@@ -45,7 +45,7 @@ def training_batches(
     host: int = 0,
     hosts: int = 1,
     workers: int = 0,
-) -> Generator[Arrays, None, None]:
+) -> Generator[Arrays]:
     """Batch k depends only on the seed and k, so a run resumes wherever it stopped.
 
     An epoch takes the records of `order`, or each record once. Each of the `hosts` reads only its

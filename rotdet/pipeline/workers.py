@@ -109,9 +109,7 @@ class _Worker:
             pass
 
 
-def batches_from_workers(
-    pieces: Sequence[Arrays], per_batch: int, count: int
-) -> Generator[Arrays, None, None]:
+def batches_from_workers(pieces: Sequence[Arrays], per_batch: int, count: int) -> Generator[Arrays]:
     """The endless `pieces`, joined `per_batch` at a time, made by `count` processes.
 
     A batch is a view of shared memory, which is used again only when nothing refers to it. The

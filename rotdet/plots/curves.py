@@ -5,7 +5,7 @@ from typing import Any
 
 from rotdet.plots.figure import Plot, literal
 
-Rows = Sequence[Mapping[str, Any]]
+type Rows = Sequence[Mapping[str, Any]]
 
 
 def _losses(rows: Rows, key: str) -> tuple[list[int], list[float]]:

@@ -27,7 +27,7 @@ _MOST_CAPTIONS = 30  # In a crowd, captions would hide the objects: a legend sta
 _IGNORED, _TRUTH, _WRONG = (160, 160, 160), (255, 255, 255), (255, 40, 40)
 _SUGGESTED = (60, 255, 60)
 
-Colour = tuple[int, ...]
+type Colour = tuple[int, ...]
 
 
 def class_colour(label: int) -> Colour:

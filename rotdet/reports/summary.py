@@ -8,7 +8,7 @@ from rotdet.evaluation.diagnostics import SIZES, Diagnostics, Group
 from rotdet.evaluation.protocols import PROTOCOLS, Report
 from rotdet.evaluation.suspects import Suspect
 
-Table = list[Sequence[object]]
+type Table = list[Sequence[object]]
 
 _HEADLINE_SCORES = "50", "75", "50:95"
 _COMMONEST_CONFUSIONS, _LIKELIEST_SUSPECTS = 3, 5

@@ -58,7 +58,7 @@ def default_workers(platform: str, devices: int, cores: int) -> int:
     return min(cores, _WORKERS_PER_ACCELERATOR * devices)
 
 
-def _sent_ahead(batches: Iterator[Any], send: Callable[[Any], Any]) -> Generator[Any, None, None]:
+def _sent_ahead(batches: Iterator[Any], send: Callable[[Any], Any]) -> Generator[Any]:
     def send_next() -> Any:
         return send(next(batches))
 
@@ -85,7 +85,7 @@ def device_batches(
     accumulate: int,
     seed: int,
     workers: int | None = None,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """The batch for each step of `clock`, on this host's devices.
 
     `origin` is where the samples were read, and `cache` a folder or bucket for their prepared copy.

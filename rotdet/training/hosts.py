@@ -4,7 +4,7 @@ import contextlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ from rotdet.errors import InputError
 from rotdet.training import clusters
 
 _LOST_HOST_STATUS = 3
-
-T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -77,7 +75,7 @@ def _outcome(message: Any) -> Any:
     return value
 
 
-def from_leader(work: Callable[[], T]) -> T:
+def from_leader[T](work: Callable[[], T]) -> T:
     """Does `work` on the first host, and gives all hosts its result or its user's error."""
     if jax.process_count() == 1:
         return work()
@@ -86,7 +84,7 @@ def from_leader(work: Callable[[], T]) -> T:
     return _outcome(multihost_utils.broadcast_one_to_all(_padded(message, size)))
 
 
-def from_each(work: Callable[[], T]) -> list[T]:
+def from_each[T](work: Callable[[], T]) -> list[T]:
     """Does `work` on every host, and gives all hosts every result or the first user's error."""
     if jax.process_count() == 1:
         return [work()]

@@ -77,9 +77,7 @@ class Loop:
                     console.say(f"Saved at step {clock.step}. The same command resumes the run.")
                     stopping.obey(stop)
 
-    def _steps(
-        self, state: State, batches: Iterator[Any]
-    ) -> Generator[tuple[State, _Votes], None, None]:
+    def _steps(self, state: State, batches: Iterator[Any]) -> Generator[tuple[State, _Votes]]:
         """The state after each step, which may still be running, and what the hosts agree on."""
         clock, devices, first = self.clock, jax.local_device_count(), self.clock.step
         state, own = replicate(state, devices), _Votes()

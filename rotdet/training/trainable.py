@@ -90,7 +90,7 @@ class TrainableDetector:
                 yield {name: array.reshape(-1, *array.shape[3:]) for name, array in batch.items()}
                 clock.tick(clock.by_time())
 
-    def sharded_batches(self, clock: Clock) -> Generator[Any, None, None]:
+    def sharded_batches(self, clock: Clock) -> Generator[Any]:
         if not self._samples:
             raise InputError("Set data.path in the config to get batches.")
         data, train, augment = self.settings.data, self.settings.train, self.settings.augment

@@ -148,8 +148,8 @@ class OutputImage(Sample):
 
 
 # Text, bytes, a file to copy, or a function that writes to the path that it is given.
-Content = str | bytes | Path | Callable[[Path], object]
-Files = Iterator[tuple[str, Content]]  # With names relative to the output, such as "labels/a.txt".
+type Content = str | bytes | Path | Callable[[Path], object]
+type Files = Iterator[tuple[str, Content]]  # Named relative to the output, as in "labels/a.txt".
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 import json
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 from rotdet.labels.formats.base import LabelError, LabelFile
 
-T = TypeVar("T", list, dict)
 SCORE_FIELDS = ("score", "confidence", "conf")
 _DEEPEST_POINTS = 3  # Parts, points and coordinates.
 
@@ -43,7 +42,7 @@ def _value(record: Any, key: str) -> Any:
     return record.get(key)
 
 
-def group(record: Any, key: str, kind: type[T], required: bool = False) -> T:
+def group[T: (list, dict)](record: Any, key: str, kind: type[T], required: bool = False) -> T:
     """A field that is a list or an object. Unless it is `required`, a missing one is empty."""
     value = _value(record, key)
     if isinstance(value, kind):

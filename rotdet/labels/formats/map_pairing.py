@@ -14,7 +14,7 @@ from rotdet.images.georeference import LONGITUDE_LATITUDE, Georeference, reproje
 from rotdet.labels.formats.base import LabelError
 from rotdet.labels.formats.map_features import Feature
 
-Outlines = dict[int, np.ndarray]  # In one raster's pixels, by the index of their feature.
+type Outlines = dict[int, np.ndarray]  # In one raster's pixels, by the index of their feature.
 
 
 def _words(text: str) -> tuple[str, ...]:
