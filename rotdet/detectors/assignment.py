@@ -74,10 +74,11 @@ def assign(
     horizontal: bool,
     positive: float = 0.5,
     negative: float = 0.4,
+    forced: bool = True,
 ) -> Int[Array, " anchors"]:
     """Each anchor's object, or BACKGROUND, or IGNORED.
 
-    Every object also takes the best anchor that no earlier one has taken, so none goes without.
+    If `forced`, every object also takes the best anchor that no earlier one has taken.
     Anchors on an `ignore` object are never background. Objects are visited a block at a time:
     memory does not depend on their number, and padding costs no time.
     """
@@ -130,7 +131,7 @@ def assign(
     end = by_platform(visit_all, cpu=1, accelerator=_ACCELERATOR_BLOCK)
     grade = end.grade.at[jnp.where(ignore, end.choice, nowhere)].max(_DOUBTFUL, mode="drop")
     match = jnp.select([grade == _CLEAR, grade == _DOUBTFUL], [BACKGROUND, IGNORED], end.graded_by)
-    return jnp.where(end.owner < nobody, end.owner, match)
+    return jnp.where(end.owner < nobody, end.owner, match) if forced else match
 
 
 def assign_by_overlap(
@@ -140,7 +141,10 @@ def assign_by_overlap(
     horizontal: bool,
     positive: float = 0.5,
     negative: float = 0.4,
+    forced: bool = True,
 ) -> Int[Array, " anchors"]:
     """RetinaNet's rule: `assign` on the anchors, whatever they predict."""
     given = predicted.anchors, objects["boxes"], objects["present"], objects["ignore"]
-    return assign(*given, horizontal=horizontal, positive=positive, negative=negative)
+    return assign(
+        *given, horizontal=horizontal, positive=positive, negative=negative, forced=forced
+    )

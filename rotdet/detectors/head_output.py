@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,15 +36,18 @@ class HeadOutput:
     rule: Rule
     strides: Float[Array, " anchors"] | None = None  # Those of a head on the pyramid's cells.
 
+    batched: ClassVar[tuple[str, ...]] = ("logits", "outputs", "anchors")  # A row for each image.
+
     def at(self, rows: Int[Array, "batch n"]) -> "HeadOutput":
         """The output for only these anchors."""
         parts = self.logits, self.outputs, self.anchors
         logits, outputs, anchors = (take_rows(part, rows) for part in parts)
         return HeadOutput(logits, outputs, anchors, self.regression, self.rule)
 
-    def boxes(self) -> Float[Array, "batch anchors 5"]:
-        """What each anchor predicts, without gradient."""
-        shapes = self.regression.decode(jax.lax.stop_gradient(self.outputs), self.anchors)
+    def boxes(self, with_gradient: bool = False) -> Float[Array, "batch anchors 5"]:
+        """What each anchor predicts."""
+        given = self.outputs, self.anchors
+        shapes = self.regression.decode(*(given if with_gradient else jax.lax.stop_gradient(given)))
         return geometry.from_points(shapes) if self.regression.quads else shapes
 
     def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
@@ -54,19 +57,20 @@ class HeadOutput:
             strides = jnp.ones(len(anchors)) if self.strides is None else self.strides
             return self.rule(Predicted(anchors, boxes, logits, strides), objects)
 
-        logits = jax.lax.stop_gradient(self.logits)
-        return jax.vmap(one)(self.anchors, self.boxes(), logits, batch)
+        anchors, logits = jax.lax.stop_gradient((self.anchors, self.logits))
+        return jax.vmap(one)(anchors, self.boxes(), logits, batch)
 
     def box_losses(self, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
         """The weighted box loss of each anchor; 0 unless it has an object."""
         quads = self.regression.quads
         targets = take_rows(batch["corners" if quads else "boxes"], jnp.maximum(match, 0))
         # Other anchors get a harmless pair first: masking afterwards would leave NaN gradients.
-        stand_in = geometry.to_corners(self.anchors) if quads else self.anchors
-        positive = match >= 0
+        fixed, positive = jax.lax.stop_gradient(self.anchors), match >= 0
+        stand_in = geometry.to_corners(fixed) if quads else fixed
         targets = jnp.where(jnp.expand_dims(positive, range(2, targets.ndim)), targets, stand_in)
         outputs = jnp.where(positive[..., None], self.outputs, 0)
-        values = self.regression.loss(outputs, self.anchors, targets)
+        anchors = jnp.where(positive[..., None], self.anchors, fixed)
+        values = self.regression.loss(outputs, anchors, targets)
         return jnp.where(positive, self.regression.weight * values, 0)
 
     def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
@@ -79,6 +83,13 @@ class HeadOutput:
         match = self.match(batch)
         classes, count = self.class_loss(batch, match)
         return {"class": classes, "box": self.box_losses(batch, match).sum(), "count": count}
+
+    def loss_sums_by_image(self, batch: Batch) -> dict[str, Float[Array, " batch"]]:
+        def one(own: Mapping[str, Array], objects: Batch) -> dict[str, Array]:
+            return dataclasses.replace(self, **own).loss_sums(objects)
+
+        own = {name: getattr(self, name) for name in self.batched}
+        return jax.vmap(one)(*jax.tree.map(lambda x: x[:, None], (own, batch)))
 
     def scores(self) -> Float[Array, "batch anchors classes"]:
         return jax.nn.sigmoid(self.logits)

@@ -35,6 +35,7 @@ class Network(nn.Module):
     regression: Regression
     classes: int
     assignment: Rule
+    force_matches: bool
 
     @nn.nowrap
     def for_crowds(self) -> "Network":
@@ -50,9 +51,11 @@ class Network(nn.Module):
         """The first head's rule of assignment. Only that by overlap has thresholds."""
         if self.assignment is not assign_by_overlap:
             return self.assignment
-        return functools.partial(
-            assign_by_overlap, horizontal=not self.anchors.angles, **thresholds
-        )
+        return self.by_overlap(horizontal=not self.anchors.angles, **thresholds)
+
+    @nn.nowrap
+    def by_overlap(self, **options: Any) -> Rule:
+        return functools.partial(assign_by_overlap, forced=self.force_matches, **options)
 
     @nn.nowrap
     def dense_head(self, maps: list[Array], regression: Regression) -> HeadOutput:

@@ -1,6 +1,5 @@
 """R3Det: RetinaNet, then stages that refine each cell's best box (arXiv:1908.05612)."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,26 +10,28 @@ from jaxtyping import Array, Float
 
 from rotdet import geometry
 from rotdet.detectors import retinanet
-from rotdet.detectors.assignment import assign_by_overlap
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.errors import InputError
 from rotdet.models.heads import DenseHead
-from rotdet.models.refinement import FeatureRefinement
+from rotdet.models.refinement import FORMS, FeatureRefinement
 from rotdet.options import Option
 
 
-def _best_boxes(output: HeadOutput, cells: int) -> Float[Array, "batch cells 5"]:
+def _best_boxes(output: HeadOutput, cells: int, joint: bool) -> Float[Array, "batch cells 5"]:
     """The decoded box of each cell's highest-scoring anchor, as the next head's anchor."""
     scores = output.logits.max(axis=-1).reshape(output.logits.shape[0], cells, -1)
     best = jnp.arange(cells) * scores.shape[-1] + scores.argmax(axis=-1)
+    boxes = output.at(best).boxes(with_gradient=joint)
     # Offsets are divided by an anchor's sides, so those must not vanish.
-    return jnp.maximum(output.at(best).boxes(), jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
+    return jnp.maximum(boxes, jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
 
 
 class R3Det(Network):
     refinements: int
+    refinement: str
+    joint_boxes: bool  # A stage's box loss also trains the box that it started from.
     sample_corners: bool
     first_loss: str  # If empty, the first head has the loss of the others.
     first_loss_weight: float
@@ -46,11 +47,12 @@ class R3Det(Network):
         heads = [self.dense_head(maps, first)]
         counts = [x.shape[1] * x.shape[2] for x in maps]
         for number in range(1, self.refinements + 1):
-            boxes = _best_boxes(heads[-1], sum(counts))
+            boxes = _best_boxes(heads[-1], sum(counts), self.joint_boxes)
             points = boxes[..., None, :2]
             if self.sample_corners:
                 points = jnp.concatenate([points, geometry.to_corners(boxes)], axis=-2)
-            refine = FeatureRefinement(name=f"refinement{number}")
+            points = jax.lax.stop_gradient(points)
+            refine = FeatureRefinement(self.refinement, name=f"refinement{number}")
             per_map = zip(
                 maps, jax.lax.split(points, counts, axis=1), self.neck.pyramid_levels, strict=True
             )
@@ -59,9 +61,7 @@ class R3Det(Network):
                 self.towers, 1, self.classes, self.regression.size, name=f"head{number}"
             )
             positive = 0.6 if number == 1 else 0.7
-            rule = functools.partial(
-                assign_by_overlap, horizontal=False, positive=positive, negative=positive - 0.1
-            )
+            rule = self.by_overlap(horizontal=False, positive=positive, negative=positive - 0.1)
             heads.append(HeadOutput(*head(maps), boxes, self.regression, rule))
         return heads
 
@@ -83,6 +83,8 @@ DETECTOR = DetectorType(
     retinanet.PRESETS,
     options={
         "refinements": Option(int, 1, 1, 4),
+        "refinement": Option(str, "plain", choices=FORMS),
+        "joint_boxes": Option(bool, False),
         "sample_corners": Option(bool, False),
         "first_loss": Option(str, "", choices=("", *LOSSES)),
         "first_loss_weight": Option(float, low=0),

@@ -35,6 +35,8 @@ class SampledOutput(HeadOutput):
 
     assigned: Int[Array, "batch anchors"] | None  # Fixed by sampling, in training.
 
+    batched = (*HeadOutput.batched, "assigned")
+
     def match(self, batch: Batch) -> Int[Array, "batch anchors"]:
         return super().match(batch) if self.assigned is None else self.assigned
 

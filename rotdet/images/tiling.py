@@ -32,13 +32,27 @@ class Sizing:
     side_range: Sequence[int] = ()  # Of the training images' longest sides, where it was saved.
     # The least, median and greatest metres to a pixel after scaling, if training had maps.
     pixel_sizes: Sequence[float] = ()
+    short_side: int = 0  # If set, that of every fitted image.
+    tile_size: int = 0  # If set, the largest side of a view in prediction.
+
+    def _fits(self, size: tuple[int, int]) -> bool:
+        return bool(self.fit_range) and max(size) <= _MUCH_LARGER * self.fit_range[1]
 
     def scale_for(self, size: tuple[int, int]) -> float:
         """The scale that training gives to an image of this width and height."""
-        longest = max(size)
-        if not self.fit_range or longest > _MUCH_LARGER * self.fit_range[1]:
+        if not self._fits(size):
             return self.scale
-        return self.image_size / max(longest, self.fit_range[0])
+        return self.image_size / max(*size, self.fit_range[0])
+
+    def stretch_for(self, size: tuple[int, int]) -> tuple[float, float]:
+        """Further factors for the width and the height, which give the image its `short_side`.
+
+        The long side keeps the image's proportions, unless it would then pass `image_size`.
+        """
+        if not (self.short_side and self._fits(size)):
+            return 1.0, 1.0
+        short = self.short_side / self.image_size * max(size) / min(size)
+        return (min(1.0, short), short) if size[0] > size[1] else (short, min(1.0, short))
 
     def is_familiar(self, size: tuple[int, int]) -> bool | None:
         """Whether training had images of about this size. None if that was not saved."""
@@ -106,10 +120,16 @@ class Tile(NamedTuple):
         return np.divide(self.size, np.subtract(self.window[2:], self.window[:2]))
 
 
-def plan_tiles(size: tuple[int, int], scale: float, side: float, overlap: float) -> list[Tile]:
+def plan_tiles(
+    size: tuple[int, int],
+    scale: float,
+    side: float,
+    overlap: float,
+    stretch: tuple[float, float] = (1.0, 1.0),
+) -> list[Tile]:
     """Evenly spread tiles, row by row. After scaling they span at most `side` pixels."""
 
-    def along(length: int) -> list[tuple[int, int, int, float, float]]:
+    def along(length: int, scale: float) -> list[tuple[int, int, int, float, float]]:
         if round(length * scale) <= side:
             return [(0, length, max(1, round(length * scale)), -math.inf, math.inf)]
         count = math.ceil((length * scale - overlap) / (side - overlap))
@@ -119,9 +139,10 @@ def plan_tiles(size: tuple[int, int], scale: float, side: float, overlap: float)
         seams = [-math.inf, *((a + b + span) / 2 for a, b in itertools.pairwise(starts)), math.inf]
         return [(at, at + span, scaled, seams[i], seams[i + 1]) for i, at in enumerate(starts)]
 
+    columns, rows = along(size[0], scale * stretch[0]), along(size[1], scale * stretch[1])
     return [
         Tile((x[0], y[0], x[1], y[1]), (x[2], y[2]), (x[3], y[3], x[4], y[4]))
-        for y, x in itertools.product(along(size[1]), along(size[0]))
+        for y, x in itertools.product(rows, columns)
     ]
 
 

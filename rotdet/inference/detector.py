@@ -187,6 +187,7 @@ class Detector:
         saved = self.run.levels.with_bands(bands).with_limits(levels)
         options = ViewOptions(scale, scales, flip, saved)
         lowest = self.min_score if min_score is None else min_score
+        class_nms = self.run.class_nms if nms_iou is None else {}
         nms_iou = self.run.nms_iou if nms_iou is None else nms_iou
         if not 0 <= nms_iou <= 1:
             raise InputError(f"The NMS threshold must be from 0 to 1; got {nms_iou}.")
@@ -205,7 +206,7 @@ class Detector:
                     parts.append(views.to_image(job.view, *kept))
                     if progress < 1:
                         continue
-                    found = views.merge(parts, nms_iou, quads=kept.shapes.ndim == 3)
+                    found = views.merge(parts, nms_iou, kept.shapes.ndim == 3, class_nms)
                     about: dict[str, Any] = {"scale": job.scale, "levels": job.levels}
                     yield Prediction(*found[:3], self.classes, **about, path=job.path).filter(
                         wanted

@@ -159,6 +159,11 @@ def export(
     if kind == "safetensors" and (side, batch, nms) != (None, None, True):
         raise InputError("A safetensors file takes any input. Leave out --side, --batch, --no-nms.")
     run, weights = _open(model)
+    if run.class_nms and nms and kind != "safetensors":
+        raise InputError(
+            "The model has model.class_nms, and a file's own NMS has one threshold. Export it with "
+            "--no-nms: rotdet applies each class's threshold when it runs that file."
+        )
     own_cut_off = weights.min_score
     if min_score is not None:
         weights = dataclasses.replace(weights, min_score=float(min_score))

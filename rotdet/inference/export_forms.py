@@ -123,6 +123,7 @@ class Form(NamedTuple):
             "image_size": sizing.image_size,
             "fit_from": sizing.fit_range[0] if sizing.fit_range else None,
             "scale": sizing.scale,
+            "short_side": sizing.short_side or None,  # If set, a fitted image is stretched to it.
             "pixel_size": sizing.pixel_sizes[1] if sizing.pixel_sizes else None,
             "levels": {"bands": levels.bands, "low": levels.low, "high": levels.high},
         }

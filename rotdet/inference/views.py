@@ -1,7 +1,7 @@
 """The tiles, scales and flips in which an image is shown to the network, and their merging."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class View(NamedTuple):
     tile: Tile
     mirrored: bool
     slack: float  # How far outside its core, in the image's pixels, a tile still reports objects.
+    stretched: bool = False
 
 
 class Placed(NamedTuple):
@@ -42,6 +43,8 @@ def _rounded_up(length: float) -> int:
 
 def _sides(sizing: Sizing) -> list[int]:
     """Those of the square shapes, which double from a training crop's up to a tile's."""
+    if sizing.tile_size:
+        return [_rounded_up(sizing.tile_size)]
     sides = [_rounded_up(sizing.image_size)]
     # Tiles overlap by a large object's size, which may be at most half of them.
     roomy = math.ceil(2 * (sizing.object_size + _MARGIN) / _COARSEST_STRIDE) * _COARSEST_STRIDE
@@ -62,7 +65,7 @@ def _shapes(sizing: Sizing) -> list[tuple[int, int]]:
         longest = _VIDEO_SIDE  # Training's images were scenes, and say nothing of the smaller ones.
     shapes = [(side, side) for side in _sides(sizing)]
     most_pixels = max(_MOST_PIXELS, math.prod(shapes[-1]))
-    for height, width in _PROPORTIONS:
+    for height, width in () if sizing.tile_size else _PROPORTIONS:
         shape = _rounded_up(height * longest), _rounded_up(width * longest)
         if len(shapes) < _MOST_SHAPES and shape not in shapes and math.prod(shape) <= most_pixels:
             shapes.append(shape)
@@ -107,18 +110,19 @@ def plan_views(
 
     Each fits in `shape`, a height and a width, if the network takes only that.
     """
+    stretch = sizing.stretch_for(size)
     for zoom in zooms:
         scale = (base_scale or sizing.scale_for(size)) * zoom
-        height, width = round(size[1] * scale), round(size[0] * scale)
+        height, width = (round(size[axis] * (scale * stretch[axis])) for axis in (1, 0))
         if whole := _holding([shape] if shape else _shapes(sizing), height, width):
             side = max(whole)
         else:
             side = min(shape) if shape else _sides(sizing)[-1]
         # An object no wider than the overlap lies whole in the tile whose core holds its centre.
         overlap = float(np.clip(sizing.object_size * zoom + _MARGIN, 64, side / 2))
-        for tile in plan_tiles(size, scale, side, overlap):
+        for tile in plan_tiles(size, scale, side, overlap, stretch):
             for mirrored in (False, True) if flip else (False,):
-                yield View(tile, mirrored, 8 / scale)
+                yield View(tile, mirrored, 8 / scale, stretch[0] != stretch[1])
 
 
 def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Placed:
@@ -132,20 +136,35 @@ def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndar
     cut: np.ndarray = np.any((gaps < _BORDER) & np.isfinite(tile.core), axis=1)
     keep = ((centre > -_BORDER) & (centre < np.add(tile.size, _BORDER))).all(axis=1)
     corners, centre = corners / tile.scale + tile.window[:2], centre / tile.scale + tile.window[:2]
+    if view.stretched and shapes.ndim == 2:  # Undoing the stretch has sheared the rectangles.
+        corners = geometry.to_corners(geometry.from_points(corners))
     # Cores overlap a little, or two tiles could each leave an object on the seam to the other.
     low, high = np.subtract(tile.core[:2], view.slack), np.add(tile.core[2:], view.slack)
     keep &= ((centre >= low) & (centre <= high)).all(axis=1)
     return Placed(corners[keep], scores[keep].astype(np.float64), labels[keep], cut[keep])
 
 
-def merge(parts: Sequence[Placed], nms_iou: float, quads: bool) -> Placed:
-    """One image's detections, best first. A cut box yields to a whole one of similar score."""
-    if len(parts) == 1:
+def merge(
+    parts: Sequence[Placed],
+    nms_iou: float,
+    quads: bool,
+    class_nms: Mapping[int, float] | None = None,
+) -> Placed:
+    """One image's detections, best first. A cut box yields to a whole one of similar score.
+
+    The classes in `class_nms` have their own threshold.
+    """
+    if len(parts) == 1 and not class_nms:
         return parts[0]
     corners, scores, labels, cut = map(np.concatenate, zip(*parts, strict=True))
     shapes = corners if quads else geometry.from_points(corners)
-    kept = np.flatnonzero(
-        geometry.scene_nms(shapes, scores * np.where(cut, 0.5, 1), nms_iou, labels)
-    )
+    merit, thresholds = scores * np.where(cut, 0.5, 1), np.full(len(labels), float(nms_iou))
+    for label, threshold in (class_nms or {}).items():
+        thresholds[labels == label] = threshold
+    keep = np.zeros(len(labels), bool)
+    for threshold in np.unique(thresholds).tolist():
+        own = thresholds == threshold
+        keep[own] = geometry.scene_nms(shapes[own], merit[own], threshold, labels[own])
+    kept = np.flatnonzero(keep)
     kept = kept[np.argsort(-scores[kept], kind="stable")]
     return Placed(corners[kept], scores[kept], labels[kept], cut[kept])

@@ -1,6 +1,7 @@
 """Feature pyramids (arXiv:1612.03144)."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from rotdet.models.layers import Conv
@@ -10,18 +11,28 @@ def _enlarged(x: Array, like: Array) -> Array:
     return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]
 
 
+def _interpolated(x: Array, like: Array) -> Array:
+    """Bilinear. A stride of 2 centres coarse cell i on fine cell 2i; the odd cells lie between."""
+    x = _enlarged(x, like)
+    x = (x + jnp.concatenate([x[:, 1:], x[:, -1:]], axis=1)) / 2
+    return (x + jnp.concatenate([x[:, :, 1:], x[:, :, -1:]], axis=2)) / 2
+
+
 class FPN(nn.Module):
     """C2 and deeper in; one map out for pyramid level, where level k has stride 2**k."""
 
     width: int
     pyramid_levels: tuple[int, ...]
+    blended: bool = False  # The coarser level is interpolated and averaged in, not added.
 
     @nn.compact
     def __call__(self, features: list[Array]) -> list[Array]:
         maps, above, deepest = {}, None, len(features) + 1
         for level in range(deepest, self.pyramid_levels[0] - 1, -1):
             merged = Conv(self.width, 1, name=f"lateral{level}")(features[level - 2])
-            if above is not None:
+            if above is not None and self.blended:
+                merged = (merged + _interpolated(above, merged)) / 2
+            elif above is not None:
                 merged += _enlarged(above, merged)
             above = merged
             if level <= self.pyramid_levels[-1]:

@@ -7,9 +7,14 @@ from jaxtyping import Array, Float
 from rotdet.models.layers import Conv
 from rotdet.models.sampling import bilinear
 
+# With X the features and F their convolution: X + sample(X), X + F + sample(F), and F + sample(F).
+FORMS = ("plain", "residual", "convolved")
+
 
 class FeatureRefinement(nn.Module):
     """Adds to each cell the features found where its box lies, as well as those at the cell."""
+
+    form: str = "plain"
 
     @nn.compact
     def __call__(
@@ -18,7 +23,9 @@ class FeatureRefinement(nn.Module):
         points: Float[Array, "batch rows columns points 2"],
     ) -> Float[Array, "batch rows columns channels"]:
         """`points` are in cells: each box's centre and, optionally, its corners."""
-        width = x.shape[-1]
-        wide = Conv(width, (5, 1), name="tall")(Conv(width, (1, 5), name="wide")(x))
-        mixed = wide + Conv(width, 1, name="point")(x)
-        return mixed + jax.vmap(bilinear)(mixed, points).sum(axis=3)
+        mixed, width = x, x.shape[-1]
+        if self.form != "plain":
+            wide = Conv(width, (5, 1), name="tall")(Conv(width, (1, 5), name="wide")(x))
+            mixed = wide + Conv(width, 1, name="point")(x)
+        refined = mixed + jax.vmap(bilinear)(mixed, points).sum(axis=3)
+        return x + refined if self.form == "residual" else refined

@@ -24,12 +24,15 @@ class Augmentation:
     rotate_probability: float = 0.0
     rotate_degrees: float = 180.0  # The largest turn, either way.
     rotate_step: float = 0.0  # If set, turns are multiples of this many degrees.
+    keep_upright: Sequence[int] = ()  # Images with these labels are never turned.
+    shrink_turned: bool = False  # A turned image takes no more room than it had.
     grey_probability: float = 0.0
     keep_colour: Sequence[int] = ()  # Images with these labels are never made grey.
     zoom: Sequence[float] = (1.0, 1.0)
     brightness: float = 0.0  # Pixels are multiplied by up to exp(+-brightness).
     overhang: float = 0.0  # The share of a crop that may lie beyond the image, as padding does.
     even_classes: bool = False  # A crop seeks each class in its image equally often.
+    skip_empty: bool = False  # Every crop is placed over an object.
 
     def _turn(self, rng: np.random.Generator, upright: bool) -> float:
         """In degrees. An upright box fits its object only until it is turned off the axes."""
@@ -62,11 +65,11 @@ class Augmentation:
 
 
 def _place(
-    frame: np.ndarray, objects: np.ndarray, side: int, rng: np.random.Generator
+    frame: np.ndarray, objects: np.ndarray, side: int, rng: np.random.Generator, always: bool
 ) -> np.ndarray:
     """The crop's top left, within the image where it fits, and usually around a whole object."""
     low, high = np.sort([frame[:2], frame[2:] - side], axis=0)
-    if len(objects) and rng.random() < _ON_AN_OBJECT:
+    if len(objects) and (always or rng.random() < _ON_AN_OBJECT):
         extent = geometry.bounds(objects[rng.integers(len(objects))])
         low, high = np.clip(np.sort([extent[:2], extent[2:] - side], axis=0), low, high)
     return np.round(low + (high - low) * rng.random(2))
@@ -77,14 +80,19 @@ def random_crop(
 ) -> Example:
     """A square crop of the turned, flipped and zoomed image. What lies outside it is black."""
     height, width, _ = example["image"].shape
+    if np.isin(example["labels"], augmentation.keep_upright).any():
+        augmentation = dataclasses.replace(augmentation, rotate_probability=0)
     linear = augmentation.linear_map(rng, upright=bool(example["upright"].any()))
+    if augmentation.shrink_turned:
+        turn = linear / np.linalg.norm(linear[0])
+        linear *= min(1, max(width, height) / (np.abs(turn) @ [width, height]).max())
     corners = example["corners"].astype(float) @ linear.T
     frame = geometry.bounds(np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T)
     frame[2:] += augmentation.overhang * side
     sought = ~example["ignore"]
     if augmentation.even_classes and sought.any():
         sought &= example["labels"] == rng.choice(np.unique(example["labels"][sought]))
-    origin = _place(frame, corners[sought], side, rng)
+    origin = _place(frame, corners[sought], side, rng, augmentation.skip_empty)
     # Labels put a pixel's centre at +0.5; OpenCV puts it on the integer.
     shift = linear @ [0.5, 0.5] - 0.5 - origin
     image = cv2.warpAffine(example["image"], np.c_[linear, shift], (side, side))

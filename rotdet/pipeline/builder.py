@@ -48,16 +48,18 @@ class Storage:
 
     def tiles(self, sample: Sample) -> list[Tile]:
         assert sample.size is not None
-        scale = self.sizing.scale_for(sample.size) if self.sizing else 1.0
-        return plan_tiles(sample.size, scale, self.side, self.overlap)
+        if not self.sizing:
+            return plan_tiles(sample.size, 1.0, self.side, self.overlap)
+        scale, stretch = self.sizing.scale_for(sample.size), self.sizing.stretch_for(sample.size)
+        return plan_tiles(sample.size, scale, self.side, self.overlap, stretch)
 
     def pieces(self, sample: Sample) -> Iterator[tuple[Tile, Objects]]:
         """Each tile of a sample, with the objects in it."""
         return ((tile, objects_in(tile, sample)) for tile in self.tiles(sample))
 
-    def labels(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        """The labels of each record that these samples are stored as, without reading images."""
-        return [found.labels for sample in samples for _, found in self.pieces(sample)]
+    def objects(self, samples: Sequence[Sample]) -> list[Objects]:
+        """The objects of each record that these samples are stored as, without reading images."""
+        return [found for sample in samples for _, found in self.pieces(sample)]
 
 
 class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):

@@ -11,8 +11,10 @@ from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.network import ASSIGNMENTS, Network
 from rotdet.detectors.own_loss import loss_type, make_regression
 from rotdet.detectors.table import DETECTORS
+from rotdet.errors import InputError
 from rotdet.losses.common import choose
 from rotdet.models.backbones import BACKBONES
+from rotdet.models.fpn import FPN
 from rotdet.models.heads import Towers
 from rotdet.settings.schema import Settings
 
@@ -32,9 +34,14 @@ def build_network(
     detector = choose("model.name", model.name, DETECTORS)
     backbone = choose("model.backbone", model.backbone, BACKBONES)
     built_in = ASSIGNMENTS.get(model.assignment, ASSIGNMENTS["overlap"])
+    neck = detector.neck(model.width, tuple(range(model.min_level, model.max_level + 1)))
+    if model.pyramid == "bilinear_mean":
+        if not isinstance(neck, FPN):
+            raise InputError(f"{model.name} has a pyramid of its own. Leave out model.pyramid.")
+        neck = neck.clone(blended=True)
     return detector.network(
         backbone=backbone.make(frozen_norms=model.frozen_norms, dtype=dtype, stages=model.stages),
-        neck=detector.neck(model.width, tuple(range(model.min_level, model.max_level + 1))),
+        neck=neck,
         towers=Towers(model.tower_depth, model.tower_norm),
         anchors=Anchors(
             model.anchor_size, model.anchor_scales, model.anchor_ratios, model.anchor_angles
@@ -42,6 +49,7 @@ def build_network(
         regression=regression,
         classes=classes,
         assignment=functions.get("model.assignment", built_in),
+        force_matches=model.force_matches,
         **model.options,
     )
 

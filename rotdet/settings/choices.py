@@ -3,6 +3,7 @@
 Each function adds to `values`, by full keys, only what is not there yet.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ _MOST_CPU_STEPS, _MOST_STEPS = 5_000, 100_000
 _CPU_BATCH_PIXELS = 8 * 160**2
 _ACCELERATOR_BATCH = 8
 _MOST_RATE_GROWTH = 4
+_LONGEST_WARMUP = 0.5  # The share of a run that train.least_warmup_steps may claim.
 _LARGE_GPU_GIGABYTES = 24
 _LEAST_TURN = 20.0
 _UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.
@@ -61,7 +63,7 @@ def choose_scale(values: Values, samples: Sequence[Sample]) -> Sizing:
     data = section(values, "data")
     sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
     values["data.resize"] = "fit" if sizing.fit_range else "tile"
-    return sizing
+    return dataclasses.replace(sizing, short_side=data["short_side"], tile_size=data["tile_size"])
 
 
 def choose_crops(
@@ -103,6 +105,7 @@ def choose_length(values: Values, labels: LabelStatistics, hardware: Hardware) -
     else:  # On little data, a larger batch would leave too few steps.
         usual = _ACCELERATOR_BATCH
         wanted = int(np.clip(crops / _FEWEST_STEPS // usual, 1, hardware.devices)) * usual
+    wanted = values["train.base_batch"] or wanted
     unit = hardware.devices * values["train.accumulate"]
     _fill(values, "train", batch_size=unit * math.ceil(wanted / unit))
     batch = values["train.batch_size"]
@@ -122,9 +125,14 @@ def choose_rates(values: Values, batch_growth: float) -> None:
     optimiser = values["train.optimiser"]
     # Wider layers have smaller weights, and Muon's step does not shrink with them.
     rate = 0.2 / values["model.width"] if optimiser == "muon" else 1e-3
+    given, batch = values.get("train.learning_rate", rate), values["train.batch_size"]
     if values["train.rate_per_image"]:
-        given = values.get("train.learning_rate", rate)
-        values["train.learning_rate"] = given * values["train.batch_size"]
+        values["train.learning_rate"] = given * batch
+    elif base := values["train.base_batch"]:
+        values["train.learning_rate"] = given * min(batch / base, _MOST_RATE_GROWTH)
+    if steps := values["train.steps"]:
+        least = min(values["train.least_warmup_steps"] / steps, _LONGEST_WARMUP)
+        values["train.warmup"] = max(values["train.warmup"], least)
     # Muon's and Adam's steps have a fixed size, and their noise falls with the batch's root.
     growth = float(np.clip(math.sqrt(batch_growth), 1, _MOST_RATE_GROWTH))
     slower = values["model.weights"] != "none" and optimiser != "sgd"

@@ -17,7 +17,7 @@ from rotdet.losses.common import choose
 from rotdet.options import Option, parsed
 from rotdet.settings.asked import Asked
 from rotdet.settings.published import published_rows
-from rotdet.settings.schema import OPEN_SECTIONS, OPTIONS, nested
+from rotdet.settings.schema import CLASS_KEYS, OPEN_SECTIONS, OPTIONS, nested
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel; beside it in a checkout.
@@ -143,7 +143,9 @@ def _named_config(name: str) -> ConfigDict:
         raise unknown("config name or file", name, [*built_in, *near])
     config = load_config(rows[name].config, rows[name].settings)
     # A row names classes of its own data set, which other data need not have.
-    config.augment.get_ref("keep_colour").source = _Source.PRESET
+    for key, _, _, field in _fields(config):
+        if key in CLASS_KEYS:
+            field.source = _Source.PRESET
     return config
 
 

@@ -16,7 +16,7 @@ from rotdet.settings import choices
 from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.choices import Values
 from rotdet.settings.hardware import Hardware
-from rotdet.settings.schema import OPTIONS, Settings, own_options, section
+from rotdet.settings.schema import OPTIONS, Settings, class_thresholds, own_options, section
 from rotdet.settings.statistics import LabelStatistics
 
 # What it means to leave out the settings that have neither a default nor a chosen value.
@@ -135,6 +135,16 @@ def _check_together(settings: Settings, asked: Asked) -> None:
         raise InputError("model.min_level must be at most model.max_level, and model.stages + 1.")
     if not model.anchor_ratios:
         raise InputError("model.anchor_ratios is empty; give at least one, such as 0.5,1,2.")
+    class_thresholds(model.class_nms)
+    if (data := settings.data).short_side and data.resize != "fit":
+        raise InputError("data.short_side stretches whole images. Set data.resize=fit, or it to 0.")
+    if data.short_side > data.image_size:
+        raise InputError(
+            f"data.short_side is {data.short_side}, more than the long side, data.image_size, of "
+            f"{data.image_size}. Lower it too, or set it to 0 to keep the images' proportions."
+        )
+    if 0 < data.tile_size < 128:
+        raise InputError(f"data.tile_size is {data.tile_size}; give at least 128, or 0.")
     if len(zoom) != 2 or zoom[0] > zoom[1]:
         raise InputError(f"augment.zoom is {zoom}; give a range such as 0.8,1.25.")
     if len(settings.data.bands) not in (0, 1, 3):

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rotdet.options import Option
+from rotdet.options import Option, parsed
 
 
 def _setting(*arguments: Any, **keywords: Any) -> Any:
@@ -23,9 +23,13 @@ class DataSettings:
     image_size: int = _setting(int, low=32, high=8192)
     resize: str = _setting(str, "auto", choices=("auto", "fit", "tile"))
     scale: float = _setting(float, 1.0, 0.01, 16)
+    short_side: int = _setting(int, 0, 0, 8192)  # 0 keeps a fitted image's proportions.
     crop_size: int = _setting(int, low=32, high=8192)
+    tile_size: int = _setting(int, 0, 0, 8192)  # In prediction. 0 fits it to the objects.
     bands: tuple[int, ...] = _setting(tuple, (), 1, items=int)
     balance: bool = _setting(bool)
+    skip_empty: bool = _setting(bool, False)
+    learn_ignored: bool = _setting(bool, False)
     validation_fraction: float = _setting(float, 0.1, 0, 0.5)
     validation_megapixels: float = _setting(float, 32.0, 0)
     cache: str = _setting(str, free=True)  # Empty for rotdet's own cache.
@@ -38,6 +42,8 @@ class AugmentSettings:
     rotate_probability: float = _setting(float, 0.5, 0, 1)
     rotate_degrees: float = _setting(float, low=0, high=360)
     rotate_step: float = _setting(float, 0.0, 0, 360)
+    keep_upright: str = _setting(str, "")
+    shrink_turned: bool = _setting(bool, False)
     grey_probability: float = _setting(float, 0.0, 0, 1)
     keep_colour: str = _setting(str, "")
     zoom: tuple[float, ...] = _setting(tuple, (0.8, 1.25), 0.01, 100)
@@ -55,6 +61,7 @@ class ModelSettings:
     frozen_norms: bool = _setting(bool)
     frozen_stages: int = _setting(int, low=0, high=5)
     width: int = _setting(int, low=1, high=4096)
+    pyramid: str = _setting(str, "nearest_sum", choices=("nearest_sum", "bilinear_mean"))
     tower_depth: int = _setting(int, low=0, high=64)
     tower_norm: bool = _setting(bool)
     min_level: int = _setting(int, low=2, high=5)
@@ -64,7 +71,9 @@ class ModelSettings:
     anchor_ratios: tuple[float, ...] = _setting(tuple, low=1e-3, high=1e3)
     anchor_angles: tuple[float, ...] = _setting(tuple, (), -360, 360)
     assignment: str = _setting(str | Callable)  # A function is saved by its name.
+    force_matches: bool = _setting(bool, True)
     nms_iou: float = _setting(float, 0.1, 0, 1)
+    class_nms: str = _setting(str, "")  # Such as "harbor:0.0001,ship:0.2".
     dtype: str = _setting(str, choices=("float32", "bfloat16", "float16"), free=True)
     options: Mapping[str, Any] = dataclasses.field(kw_only=True)  # Those of this detector.
 
@@ -90,6 +99,9 @@ class TrainSettings:
     momentum: float = _setting(float, 0.9, 0, 0.9999)
     weight_decay: float = _setting(float, 0.05, 0)
     clip_norm: float = _setting(float, 10.0, 1e-9)
+    clip_each: bool = _setting(bool, False)
+    normalise: str = _setting(str, "batch", choices=("batch", "image"))
+    sum_boxes: bool = _setting(bool, False)
     warmup: float = _setting(float, 0.05, 0, 1)
     schedule: str = _setting(str, "cosine", choices=("cosine", "step"))
     average: float = _setting(float, 0.0, 0, 1)
@@ -114,15 +126,34 @@ SAVED = {"seed": Option(int, 0, 0, 2**31 - 1)} | {
     for field in dataclasses.fields(section)
     if field.metadata
 }
-# Other ways to give model.backbone, train.steps and train.learning_rate.
+# Other ways to give model.backbone, train.steps, train.learning_rate and train.warmup.
 SHORTHANDS = {
     "model.size": Option(str),
     "train.images": Option(int, low=1),
     "train.rate_per_image": Option(bool, False),
+    "train.base_batch": Option(int, 0, 0, 1 << 16),
+    "train.least_warmup_steps": Option(int, 0, 0),
 }
 OPTIONS = SAVED | SHORTHANDS
+CLASS_KEYS = ("augment.keep_colour", "augment.keep_upright", "model.class_nms")  # They name some.
 HOST_KEYS = ("data.path", "data.cache", "data.workers")  # Each host may have its own.
 FREE_KEYS = frozenset(key for key, option in OPTIONS.items() if option.free)
+
+
+def named_classes(text: str) -> list[str]:
+    """The names in a value of one of the `CLASS_KEYS`."""
+    return [name for part in text.split(",") if (name := part.partition(":")[0].strip())]
+
+
+def class_thresholds(text: str) -> dict[str, float]:
+    """The value of model.class_nms, by class name."""
+    pairs = (part.partition(":") for part in text.split(",") if part.strip())
+    return {
+        name.strip(): Option(float, low=0, high=1).checked(
+            f"model.class_nms (CLASS:IOU) for {name.strip()}", parsed(iou.strip())
+        )
+        for name, _, iou in pairs
+    }
 
 
 def section(values: Mapping[str, Any], name: str) -> dict[str, Any]:

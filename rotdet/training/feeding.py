@@ -84,21 +84,26 @@ def device_batches(
     batch_size: int,
     accumulate: int,
     seed: int,
+    skip_empty: bool = False,
     workers: int | None = None,
 ) -> Generator[Any]:
     """The batch for each step of `clock`, on this host's devices.
 
     `origin` is where the samples were read, and `cache` a folder or bucket for their prepared copy.
     The last share `plain_finish` of the run has no flips or turns. `balance` shows rare classes
-    more often. `workers` processes make the batches; None chooses how many.
+    more often, and with `skip_empty` every crop has an object. `workers` processes make the
+    batches; None chooses how many.
     """
     storage = builder.training_storage(sizing, levels, crop_size)
-    labels, source = storage.labels(samples), _prepared(samples, storage, origin, cache)
+    records, source = storage.objects(samples), _prepared(samples, storage, origin, cache)
+    labels = [objects.labels for objects in records]
+    order = balanced_order(labels) if balance else range(len(records))
+    order = [number for number in order if not (skip_empty and records[number].ignore.all())]
     devices = jax.local_device_count()
     send = functools.partial(shard, devices=devices, parts=accumulate)
     if workers is None:
         workers = default_workers(jax.default_backend(), devices, usable_cores())
-    usual = dataclasses.replace(augmentation, even_classes=balance)
+    usual = dataclasses.replace(augmentation, even_classes=balance, skip_empty=skip_empty)
     plain = dataclasses.replace(usual, flip="none", rotate_probability=0)
     for phase, until in ((usual, 1 - plain_finish), (plain, 1)):
         batches = training_batches(
@@ -109,7 +114,7 @@ def device_batches(
             capacity=capacity_for(labels),
             seed=seed,
             first_step=clock.step,
-            order=balanced_order(labels) if balance else None,
+            order=order,
             host=jax.process_index(),
             hosts=jax.process_count(),
             workers=workers,

@@ -36,6 +36,12 @@ def _muon_or_adam(params: Variables) -> dict[str, str]:
     return {name: "muon" if suits(name, p.shape) else "adam" for name, p in params.items()}
 
 
+def _clip_each(norm: float) -> optax.GradientTransformation:
+    return optax.stateless_with_tree_map(
+        lambda gradient, _: optax.projections.projection_l2_ball(gradient, norm)
+    )
+
+
 def make_optimiser(train: TrainSettings) -> optax.GradientTransformation:
     """The update at a learning rate of 1; the step scales it by the rate of the moment."""
     decay = optax.add_decayed_weights(
@@ -54,5 +60,5 @@ def make_optimiser(train: TrainSettings) -> optax.GradientTransformation:
         optax.scale(train.backbone_rate),
         lambda params: {n: bool(backbone_layer(n)) for n in params},
     )
-    clip = optax.clip_by_global_norm(train.clip_norm)
+    clip = (_clip_each if train.clip_each else optax.clip_by_global_norm)(train.clip_norm)
     return optax.chain(clip, *rules[train.optimiser], slower, optax.scale(-1.0))

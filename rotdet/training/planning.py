@@ -17,7 +17,7 @@ from rotdet.labels.reading import read_dataset
 from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.resolving import resolve
-from rotdet.settings.schema import DataSettings
+from rotdet.settings.schema import CLASS_KEYS, DataSettings, named_classes
 from rotdet.workdir import Run, open_model
 
 
@@ -78,9 +78,10 @@ def plan_run(asked: Asked, dataset: Dataset, hardware: Hardware) -> Run:
     samples, classes = dataset.training_samples(split), list(dataset.classes)
     settings, sizing = resolve(asked, samples, hardware, initial.settings if initial else None)
     settings = settings.changed({"data.format": dataset.format, "data.train_split": split})
-    for name in asked.given.get("augment.keep_colour", "").split(","):
-        if name.strip() and class_key(name) not in map(class_key, classes):
-            raise unknown("class in augment.keep_colour", name.strip(), classes)
+    for key in CLASS_KEYS:
+        for name in named_classes(asked.given.get(key, "")):
+            if class_key(name) not in map(class_key, classes):
+                raise unknown(f"class in {key}", name, classes)
     seen = initial.trained_on(dataset) if initial else set()
     has_val = bool(_val_split(dataset, samples))
     return Run(

@@ -28,7 +28,10 @@ def _differences(run: Run, asked: Asked) -> list[str]:
             return migration.same_function(before, value)
         return value == before or (key not in run.given and value == neutral.get(key))
 
-    keys = sorted((run.given.keys() | asked.given.keys()) - FREE_KEYS)
+    given = run.given.keys() | asked.given.keys()
+    if migration.has_an_earlier_recipe(run.first_format, run.given, asked.file):
+        given = {*asked.user, "model.name", "loss.name"}  # It goes on with the recipe that it had.
+    keys = sorted(given - FREE_KEYS)
     rows = ((key, (settings | run.given).get(key), now.get(key)) for key in keys)
     return ["{} was {!r}, now {!r}".format(*row) for row in rows if not is_same(*row)]
 

@@ -111,6 +111,7 @@ def _describe(run: Run, split: planning.Split) -> None:
     names = ", ".join(run.classes[:15]) + (", ..." if len(run.classes) > 15 else "")
     say(f"Data:  {len(split.train)} images, {objects} objects; classes: {names}")
     fitted, tiled = f"fitted to {data.image_size} px", f"tiled at scale {data.scale:g}"
+    fitted += f" by {data.short_side} px" if data.short_side else ""
     say(f"       {fitted if data.resize == 'fit' else tiled}, in crops of {data.crop_size} px")
     turns = f"turns of up to {augment.rotate_degrees:g} degrees"
     if any(sample.objects.upright.any() for sample in split.train):
@@ -126,6 +127,7 @@ def _describe(run: Run, split: planning.Split) -> None:
     devices = f"{jax.device_count()} {jax.default_backend()}"
     devices += f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
     say(f"Run:   {length}, batches of {train.batch_size}, devices: {devices}")
+    say(f"       {train.optimiser} at {train.learning_rate:.3g}, warm-up {train.warmup:.1%}")
 
 
 def train(

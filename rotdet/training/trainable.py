@@ -28,6 +28,7 @@ from rotdet.settings.building import Functions, build_network, random_variables
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
 from rotdet.settings.resolving import resolve
+from rotdet.settings.schema import named_classes
 from rotdet.training import planning
 from rotdet.training.feeding import device_batches
 from rotdet.training.fine_tuning import transferred
@@ -74,11 +75,20 @@ class TrainableDetector:
         variables = unflatten_dict(trained | fixed, sep="/")
         heads, changed = self.network.apply(variables, batch["image"], batch, mutable="batch_stats")
         parts = {"class_loss": jnp.zeros(()), "box_loss": jnp.zeros(())}
+
+        def on_all_devices(count: Any) -> Any:
+            return jax.lax.psum(count, axis_name) if axis_name else count
+
+        train, images = self.settings.train, on_all_devices(len(batch["image"]))
         for output in heads:
-            sums = output.loss_sums(batch)
-            count = jax.lax.psum(sums["count"], axis_name) if axis_name else sums["count"]
-            parts["class_loss"] += sums["class"] / jnp.maximum(1, count)
-            parts["box_loss"] += sums["box"] / jnp.maximum(1, count)
+            if train.normalise == "image":
+                sums = output.loss_sums_by_image(batch)
+                divisor = images * jnp.maximum(1, sums["count"])
+            else:
+                sums = output.loss_sums(batch)
+                divisor = jnp.maximum(1, on_all_devices(sums["count"]))
+            parts["class_loss"] += jnp.sum(sums["class"] / divisor)
+            parts["box_loss"] += jnp.sum(sums["box"] / (images if train.sum_boxes else divisor))
         loss = parts["class_loss"] + parts["box_loss"]
         return loss, ({"loss": loss, **parts}, fixed | flatten_dict(changed, sep="/"))
 
@@ -94,12 +104,16 @@ class TrainableDetector:
         if not self._samples:
             raise InputError("Set data.path in the config to get batches.")
         data, train, augment = self.settings.data, self.settings.train, self.settings.augment
-        colourful = set(map(class_key, augment.keep_colour.split(",")))
-        changes: dict[str, Any] = dataclasses.asdict(augment) | {
-            "keep_colour": [i for i, c in enumerate(self.run.classes) if class_key(c) in colourful]
-        }
+        changes, samples = dataclasses.asdict(augment), self._samples
+        for key in ("keep_colour", "keep_upright"):
+            named = set(map(class_key, named_classes(changes[key])))
+            changes[key] = [i for i, c in enumerate(self.run.classes) if class_key(c) in named]
+        if data.learn_ignored:
+            samples = [
+                dataclasses.replace(s, objects=s.objects.replace(ignore=False)) for s in samples
+            ]
         return device_batches(
-            self._samples,
+            samples,
             clock,
             origin=Path(data.path if isinstance(data.path, str) else data.path[0]),
             cache=data.cache,
@@ -110,6 +124,7 @@ class TrainableDetector:
             plain_finish=changes.pop("plain_finish"),
             augmentation=Augmentation(**changes),
             balance=data.balance,
+            skip_empty=data.skip_empty,
             batch_size=train.batch_size,
             accumulate=train.accumulate,
             seed=self.settings.seed,

@@ -3,13 +3,31 @@
 The tables hold the values of their time, and must not follow later changes of a default.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rotdet.data.records import Dataset, Sample
 from rotdet.settings.schema import SHORTHANDS, flattened, nested
 
 _FIRST_WITH_DESCRIBED_WEIGHTS = 3
+# The values with which earlier runs behave as they did: for all, and by model.name.
+_ADDED_IN_4: dict[str, Any] = {
+    "data.short_side": 0,
+    "data.tile_size": 0,
+    "data.skip_empty": False,
+    "data.learn_ignored": False,
+    "augment.keep_upright": "",
+    "augment.shrink_turned": False,
+    "model.pyramid": "nearest_sum",
+    "model.force_matches": True,
+    "model.class_nms": "",
+    "train.clip_each": False,
+    "train.normalise": "batch",
+    "train.sum_boxes": False,
+}
+_ADDED_TO_DETECTORS_IN_4: dict[str, dict[str, Any]] = {
+    "r3det": {"model.refinement": "convolved", "model.joint_boxes": False},
+}
 _ADDED_IN_2 = {
     "augment.overhang": 0.0,
     "augment.plain_finish": 0.0,
@@ -95,10 +113,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def upgraded(record: dict[str, Any]) -> dict[str, Any]:
-    """The record of a run, in today's format."""
-    if (version := record["format_version"]) >= 3:
-        return record
+def _in_format_3(record: dict[str, Any], version: int) -> dict[str, Any]:
     asked, presets = _without_none(record["requested"]), _RETINANET
     if asked["model.name"] == "anchor_free":
         presets = _DEFAULT_IN_2
@@ -111,6 +126,25 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "tuned_images": record["validated_on"],
         "first_format": version,
     }
+
+
+def upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """The record of a run, in today's format."""
+    if (version := record["format_version"]) < 3:
+        record = _in_format_3(record, version)
+    if version < 4:
+        values = flattened(record["settings"])
+        added = _ADDED_IN_4 | _ADDED_TO_DETECTORS_IN_4.get(values["model.name"], {})
+        record = record | {"settings": nested(added | values)}
+    return record
+
+
+def has_an_earlier_recipe(
+    first_format: int, given: Mapping[str, Any], config_file: Mapping[str, Any]
+) -> bool:
+    """Whether a run began as a published row before format 4, and is now resumed as one."""
+    was_a_row = first_format < 4 and given.get("train.rate_per_image")
+    return bool(was_a_row and config_file.get("train.base_batch"))
 
 
 def upgraded_position(record: dict[str, Any], checksum: int) -> dict[str, Any]:

@@ -6,18 +6,18 @@ import json
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from rotdet.data.records import Dataset, Sample
+from rotdet.data.records import Dataset, Sample, class_key
 from rotdet.errors import InputError
 from rotdet.images.identity import recognised
 from rotdet.images.pixels import Levels
 from rotdet.images.tiling import Sizing
-from rotdet.settings.schema import SAVED, Settings, flattened, nested
+from rotdet.settings.schema import SAVED, Settings, class_thresholds, flattened, nested
 from rotdet.workdir import migration
 
 if TYPE_CHECKING:
     from rotdet.detectors.network import Network
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LIBRARIES = ("rotdet", "jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
@@ -36,6 +36,13 @@ class Run:
     @property
     def nms_iou(self) -> float:
         return self.settings.model.nms_iou
+
+    @property
+    def class_nms(self) -> dict[int, float]:
+        """The NMS threshold of each class that has its own, by its number."""
+        own = class_thresholds(self.settings.model.class_nms)
+        by_key = {class_key(name): iou for name, iou in own.items()}
+        return {i: by_key[k] for i, k in enumerate(map(class_key, self.classes)) if k in by_key}
 
     def network(self, dtype: str | None = None) -> "Network":
         """The module for prediction, in the precision that was asked for or suits this device."""

@@ -44,18 +44,20 @@ def assert_same_with_gradients(ours, theirs, x):
     np.testing.assert_allclose(jax.grad(lambda x: jnp.sum(ours(x) * weights))(x), slopes, atol=1e-4)
 
 
-@pytest.mark.parametrize("count", [1, 5])
-def test_feature_refinement(count):
+@pytest.mark.parametrize(("form", "count"), [("plain", 1), ("residual", 1), ("convolved", 5)])
+def test_feature_refinement(form, count):
     x, points = RNG.normal(size=(3, 4, 2)), RNG.uniform(-1, 5, (3, 4, count, 2))
-    module = FeatureRefinement()
+    module = FeatureRefinement(form)
     shapes = jax.eval_shape(module.init, jax.random.key(0), x[None], points[None])
     variables = jax.tree.map(lambda shape: RNG.normal(0, 0.5, shape.shape), shapes)
-    layers = variables["params"]
+
+    def convolved(x, wide, tall, point):
+        return convolve(convolve(x, wide), tall) + convolve(x, point)
 
     def slow(x):
-        mixed = convolve(convolve(x, layers["wide"]), layers["tall"]) + convolve(x, layers["point"])
+        mixed = x if form == "plain" else convolved(x, **variables["params"])
         found = [[sum(at(mixed, *point) for point in cell) for cell in row] for row in points]
-        return mixed + np.array(found)
+        return mixed + np.array(found) + (x if form == "residual" else 0)
 
     assert_same_with_gradients(
         jax.jit(lambda x: module.apply(variables, x[None], points[None])[0]), slow, x

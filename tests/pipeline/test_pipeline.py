@@ -151,10 +151,8 @@ def test_padding_has_room_for_every_object_or_says_so():
         sample([rectangle(i, 0, i + 1, 5) for i in range(70)]), size=(99, 9)
     )
     example = {**crowd.objects.arrays(), "image": np.zeros((9, 99, 3), np.uint8)}
-    assert (
-        stack_examples([example], capacity_for(builder.Storage().labels([crowd])))["present"].sum()
-        == 70
-    )
+    (stored,) = builder.Storage().objects([crowd])
+    assert stack_examples([example], capacity_for([stored.labels]))["present"].sum() == 70
     with pytest.raises(ValueError, match="70 objects"):
         stack_examples([example], 64)
 

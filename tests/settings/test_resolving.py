@@ -36,10 +36,12 @@ def resolved(config="default", *overrides, initial=None, hardware=None, images=9
     return resolve(asked_in(config), ships(images), hardware or Hardware(), initial)[0]
 
 
-def test_every_config_and_published_row_resolves_as_in_version_0_2_1(tmp_path):
+def test_the_papers_detectors_resolve_as_in_version_0_2_1(tmp_path):
     saved = json.loads(zipfile.ZipFile(ROOT / "tests/stored/settings.zip").read("settings.json"))
     samples = rotdet.read_dataset(write_scenes(tmp_path, {"train": 6, "val": 2})).split("train")
-    assert len(saved) > 60
+    # The published rows now follow their authors, and `default` follows the measurements.
+    saved = {k: v for k, v in saved.items() if "/" not in k and k.split()[0] != "default"}
+    assert len(saved) >= 5
     for command, before in saved.items():
         name, *overrides = command.split()
         settings, _ = resolve(asked_in(load_config(name, overrides)), samples, Hardware())

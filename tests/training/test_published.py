@@ -60,11 +60,6 @@ def test_every_pair_of_detector_and_loss_takes_a_step(name):
     assert len(outputs) > 1 and all((moved.trained[n] != start.trained[n]).any() for n in outputs)
 
 
-def test_the_authors_schedule_scales_with_the_batch():
-    train = built("kld/dota/retinanet-kld", "train.batch_size=16")[0].settings.train
-    assert (train.steps, train.learning_rate) == (13 * 54_000 // 16, 16e-3)
-
-
 @pytest.mark.parametrize("name", ["r3det", "rsdet", "rsdet2"])
 def test_each_detector_trains_in_bfloat16_and_predicts(tmp_path, cli, name):
     scenes = write_scenes(tmp_path / "scenes", {"train": 4, "test": 1})

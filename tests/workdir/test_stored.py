@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import jax
 import numpy as np
 import pytest
 
@@ -74,6 +75,31 @@ def test_each_detector_of_format_2_keeps_its_network_and_its_command(folder, com
     config.train.steps = 81
     with pytest.raises(InputError, match=r"\(train\.steps was 80, now 81\)"):
         saved_run(workdir, asked_in(config), Hardware())
+
+
+def test_a_published_r3det_of_format_3_predicts_as_it_did_and_keeps_its_recipe(tmp_path):
+    zipfile.ZipFile(ROOT / "tests/stored/r3det3.zip").extractall(tmp_path)
+    (tmp_path / "checkpoints/40").mkdir(parents=True)
+    small = "backbone=tiny stages=2 width=4 max_level=3 tower_depth=1 anchor_scales=1"
+
+    def resumed(loss, *more):
+        settings = [f"model.{setting}" for setting in (*small.split(), *more)]
+        config = rotdet.load_config(f"kld/hrsc2016/r3det-{loss}", settings)
+        return saved_run(Workdir(tmp_path), asked_in(config), Hardware())
+
+    run, variables = resumed("kld"), dict(np.load(tmp_path / "arrays.npz"))
+    image, *expected = (variables.pop(name) for name in ("image", "boxes", "logits"))
+
+    def predict(variables):
+        head = rotdet.Detector(run, variables).head_outputs(variables, image)[-1]
+        return head.boxes(), head.logits
+
+    for now, then in zip(jax.jit(predict)(variables), expected, strict=True):
+        np.testing.assert_allclose(now, then, rtol=1e-4, atol=1e-4)
+    assert (run.settings.loss.weight, run.settings.train.normalise) == (5, "batch")
+    for other in (["gwd"], ["kld", "refinements=2"]):
+        with pytest.raises(InputError, match="holds a different run"):
+            resumed(*other)
 
 
 def test_weights_of_format_2_must_fit_the_record_beside_them(tmp_path):
