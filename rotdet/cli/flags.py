@@ -22,3 +22,8 @@ def list_of(kind: Callable[[str], float]) -> Callable[[str], tuple[float, ...]]:
 
 def add_format(command: argparse.ArgumentParser) -> None:
     command.add_argument("--data-format", metavar="NAME", help="such as dota, dota-v1.5 or yolo")
+
+
+def add_set(command: argparse.ArgumentParser) -> None:
+    about = "change a setting"
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=about)

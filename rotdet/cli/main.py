@@ -19,6 +19,10 @@ COMMANDS = {
     "train": ("train a detector, or resume its run", "--data DATA --workdir runs/a --minutes 10"),
     "evaluate": ("score a model or result files", "--data DATA --model runs/a"),
     "compare": ("put training runs side by side", "runs/a runs/b"),
+    "reproduce": (
+        "train a published row, and score it beside its paper's figures",
+        "kld/hrsc2016/retinanet-kld --data HRSC2016 --workdir runs/a",
+    ),
     "predict": (
         "find objects in images of any size, and in videos",
         "--model runs/a photos --out found --draw",

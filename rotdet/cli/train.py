@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from rotdet.cli import process
 from rotdet.cli.cluster_flags import add_cluster_flags
-from rotdet.cli.flags import DATA_HELP, add_format
+from rotdet.cli.flags import DATA_HELP, add_format, add_set
 
 
 def train_with(arguments: Namespace, overrides: list[str], data: list[str] | None) -> None:
@@ -34,9 +34,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
         "--minutes", type=float, metavar="M", help="fit the whole run into this time"
     )
-    command.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting"
-    )
+    add_set(command)
     add_format(command)
     add_cluster_flags(command)
 

@@ -16,7 +16,7 @@ from rotdet.errors import InputError, unknown
 from rotdet.losses.common import choose
 from rotdet.options import Option, parsed
 from rotdet.settings.asked import Asked
-from rotdet.settings.published import published_rows
+from rotdet.settings.published import Row, published_rows
 from rotdet.settings.schema import CLASS_KEYS, OPEN_SECTIONS, OPTIONS, nested
 
 _PACKAGE = Path(__file__).parent.parent
@@ -126,6 +126,15 @@ def _credit_to_file(config: ConfigDict) -> ConfigDict:
     return _opened(config)
 
 
+def published_row(name: str, kind: str = "published row", others: Iterable[str] = ()) -> Row:
+    """If there is none, the error calls `name` a `kind`, and offers `others` and the nearest."""
+    rows = published_rows(CONFIGS / "published.csv")
+    if name not in rows:
+        near = difflib.get_close_matches(name, rows, n=3, cutoff=0.6 if others else 0)
+        raise unknown(kind, name, [*others, *near])
+    return rows[name]
+
+
 def _named_config(name: str) -> ConfigDict:
     built_in = {path.stem: path for path in sorted(CONFIGS.glob("*.py"))}
     path = built_in.get(name, Path(name))
@@ -137,11 +146,8 @@ def _named_config(name: str) -> ConfigDict:
         return config
     if name in DETECTORS:
         return new_config(name)
-    rows = published_rows(CONFIGS / "published.csv")
-    if name not in rows:
-        near = difflib.get_close_matches(name, rows, n=3)
-        raise unknown("config name or file", name, [*built_in, *near])
-    config = load_config(rows[name].config, rows[name].settings)
+    row = published_row(name, "config name or file", built_in)
+    config = load_config(row.config, row.settings)
     # A row names classes of its own data set, which other data need not have.
     for key, _, _, field in _fields(config):
         if key in CLASS_KEYS:

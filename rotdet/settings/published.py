@@ -72,9 +72,19 @@ _PROTOCOLS = {
 class Row(NamedTuple):
     config: str
     settings: list[str]
-    protocol: str
+    data: str
     published: str
     ours: str  # What rotdet has scored, if the row has been run.
+
+    @property
+    def protocol(self) -> str:
+        return _PROTOCOLS[self.data]
+
+
+def figures(text: str) -> dict[str, float]:
+    """Those of `Row.published` or `Row.ours`, such as "AP50 87.45; AP75 72.39", by name."""
+    pairs = (part.rsplit(maxsplit=1) for part in text.split(";") if part)
+    return {name.strip(): float(value) for name, value in pairs}
 
 
 def _row(columns: Mapping[str, str]) -> Row:
@@ -87,8 +97,7 @@ def _row(columns: Mapping[str, str]) -> Row:
         f"train.images={columns['images']}",
         f"train.warmup={warmup}",
     ]
-    figures = columns["published"], columns["ours"]
-    return Row(columns["config"], settings, _PROTOCOLS[words[0]], *figures)
+    return Row(columns["config"], settings, words[0], columns["published"], columns["ours"])
 
 
 def published_rows(table: Path) -> dict[str, Row]:

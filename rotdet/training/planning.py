@@ -101,10 +101,11 @@ def split_data(run: Run, dataset: Dataset) -> Split:
     data, dataset = run.settings.data, dataset.with_classes(run.classes)
     samples, held = dataset.training_samples(data.train_split), set(run.held_out)
     train = [sample for sample in samples if sample.name not in held]
+    why = "there are too few to hold any out" if data.validation_fraction else "none is held out"
     choices = {
         "held out from training": [sample for sample in samples if sample.name in held],
         "of the val split": _val_split(dataset, samples),
-        "of the training images, as there are too few to hold any out": train,
+        f"of the training images, as {why}": train,
     }
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
     return Split(train, _selection(pool, run.sizing, data.validation_megapixels), origin)

@@ -9,7 +9,7 @@ from rotdet import geometry
 from rotdet.data.synthetic import make_scene, write_scenes
 from rotdet.pipeline.padding import stack_examples
 from rotdet.settings.loading import CONFIGS
-from rotdet.settings.published import published_rows
+from rotdet.settings.published import figures, published_rows
 from rotdet.training import state
 from rotdet.training.step import Controls, make_step, shard
 from tests.support import ROOT, built
@@ -45,7 +45,10 @@ def test_every_row_builds_and_its_step_traces(name):
         shapes = state.abstract_state(detector.network, settings, optimiser)
         TRACED[key] = jax.eval_shape(make_step(detector.loss, optimiser), shapes, batch(), CONTROLS)
     assert TRACED[key][1]["loss"].shape == ()
-    assert f"`{name}`" in (ROOT / "docs/published.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/published.md").read_text(encoding="utf-8")
+    (line,) = (line for line in page.splitlines() if line.startswith(f"| `{name}` |"))
+    published, ours = (figures(cell.strip()) for cell in line.split("|")[-3:-1])
+    assert (published, ours) == (figures(ROWS[name].published), figures(ROWS[name].ours))
 
 
 @pytest.mark.parametrize("name", {pair(name): name for name in ROWS}.values())
