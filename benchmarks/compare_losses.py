@@ -1,125 +1,213 @@
-"""Tests the papers' claims on SSDD and MSRA-TD500, and writes one table and one plot.
+"""Tests the papers' claims on HRSC2016 and ICDAR 2015, and writes one table and one plot.
 
-python benchmarks/compare_losses.py SSDD MSRA --out DIR
+python benchmarks/compare_losses.py --hrsc2016 DIR --icdar2015 DIR --out DIR --jobs 4
 
-Every loss trains for the same steps at a third of, once and three times its usual weight.
-Validation chooses among the three, and only the chosen runs see the test split. Run the command
-again to go on after a stop.
+All runs share one small recipe. Each loss keeps the wrapper and the weight that its authors gave it
+on that data set, so nothing is tuned here. Run the command again to go on after a stop. Without
+data, it makes the table and the plot from the JSON files in --out.
 """
 
 import argparse
+import dataclasses
+import fnmatch
 import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
 from matplotlib.figure import Figure
 
 import rotdet
-from rotdet.detectors.loss_types import LOSSES
-from rotdet.inference.scoring import score_model
+from rotdet.cli import process
+from rotdet.inference.scoring import HELD_OUT, score_model
+from rotdet.settings.loading import published_row
+from rotdet.settings.published import RECIPES, Row, figures
 
-MAIN_LOSSES = ("smooth_l1", "gwd", "kld")
-THRESHOLDS = [str(percent) for percent in range(50, 100, 5)]
-NETWORK = ["model.backbone=resnet18", "model.stages=3", "train.validations=1"]
-SETTINGS = {
-    "SSDD": ["data.image_size=416", "data.crop_size=96", "train.batch_size=8", "train.steps=400"],
-    "MSRA-TD500": [
-        *("data.image_size=512", "data.crop_size=256", "train.batch_size=2", "train.steps=900"),
-        *("augment.flip=horizontal", "augment.zoom=1,1", "augment.brightness=0"),
-        *("augment.rotate_probability=0.6", "augment.rotate_degrees=90", "augment.rotate_step=15"),
+RECIPE = [
+    *("model.backbone=resnet18", "model.stages=4", "model.width=128"),
+    *("model.tower_depth=2", "model.tower_norm=true", "model.max_level=7"),
+    *("model.anchor_size=4", "model.anchor_ratios=1,0.5,2,0.333333,3,0.2,5"),
+    *("train.optimiser=muon", "train.schedule=cosine", "train.batch_size=8", "train.steps=3000"),
+    *("train.normalise=image", "train.validations=1", "data.resize=fit", "data.crop_size=512"),
+    *("data.skip_empty=true", "augment.zoom=1,1", "augment.brightness=0"),
+    *RECIPES["R"].split(),
+]
+DATA = {
+    # With a tile size, every image is padded to one shape, and prediction compiles once.
+    "hrsc2016": [
+        *("data.image_size=512", "data.tile_size=512", "model.nms_iou=0.3"),
+        *("augment.shrink_turned=true", RECIPES["FF"], RECIPES["G"]),
     ],
+    "icdar2015": ["data.image_size=1000", "model.nms_iou=0.1", RECIPES["F"]],
 }
+# What a run takes from its published row.
+OF_THE_LOSS = ("loss.", "train.sum_boxes", "model.first_loss", "model.joint_boxes")
+MAIN_LOSSES = ("smooth_l1", "gwd", "kld")
+RSDET_LOSSES = ("modulated", "smooth_l1_quad", "modulated_quad")
+THRESHOLDS = [str(percent) for percent in range(50, 100, 5)]
+COLUMNS = ("50", "75", "50:95")
 
 
-class Row(NamedTuple):
+class Run(NamedTuple):
     data: str
     detector: str
     loss: str
-    weight: float
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        return "-".join(map(str, self))
+
+    @property
+    def row(self) -> Row:
+        """The poster's. RSDet's losses have none on this data, and take Smooth L1's weight."""
+        data = "icdar2015-rf" if self.data == "icdar2015" else self.data
+        loss = self.loss if self.loss in MAIN_LOSSES else "smooth_l1"
+        return published_row(f"kld/{data}/{self.detector}-{loss}")
+
+    def settings(self) -> list[str]:
+        own = [setting for setting in self.row.settings if setting.startswith(OF_THE_LOSS)]
+        return [*RECIPE, *DATA[self.data], *own, f"loss.name={self.loss}", f"seed={self.seed}"]
 
 
-class Experiments:
-    def __init__(self, paths: dict[str, Path], out: Path) -> None:
-        self.paths, self.out = paths, out
-
-    def _workdir(self, row: Row, seed: int) -> Path:
-        return self.out / "-".join(map(str, (*row, seed)))
-
-    def validation_score(self, row: Row, seed: int = 0) -> float:
-        record = self._workdir(row, seed) / "validation.json"
-        if not record.exists():
-            own = [f"loss.name={row.loss}", f"loss.weight={row.weight}", f"seed={seed}"]
-            settings = [f"data.path={self.paths[row.data]}", *NETWORK, *SETTINGS[row.data], *own]
-            scores = rotdet.train(rotdet.load_config(row.detector, settings), record.parent)
-            record.write_text(json.dumps(scores))
-            jax.clear_caches()
-        return json.loads(record.read_text())["AP50:95"]
-
-    def test_scores(self, row: Row, seed: int) -> dict[str, float]:
-        record = self._workdir(row, seed) / "test.json"
-        if not record.exists():
-            self.validation_score(row, seed)
-            dataset = rotdet.read_dataset(self.paths[row.data])
-            protocol = "area" if row.data == "SSDD" else "icdar"
-            detector = rotdet.Detector.load(record.parent)
-            report = score_model(detector, dataset, "test", protocol=protocol)
-            record.write_text(json.dumps(report.scores))
-        return {key: 100 * value for key, value in json.loads(record.read_text()).items()}
-
-    def tuned(self, loss: str) -> Row:
-        weights = [float(f"{LOSSES[loss].weight * k:.2g}") for k in (1, 1 / 3, 3)]
-        return max((Row("SSDD", "retinanet", loss, w) for w in weights), key=self.validation_score)
-
-    def results(self) -> dict[Row, list[dict[str, float]]]:
-        main = [self.tuned(loss) for loss in MAIN_LOSSES]
-        results = {row: [self.test_scores(row, seed) for seed in range(3)] for row in main}
-        others = [self.tuned(loss) for loss in LOSSES if loss not in MAIN_LOSSES]
-        others.append(main[-1]._replace(detector="r3det"))
-        others += [row._replace(data="MSRA-TD500") for row in main]
-        return results | {row: [self.test_scores(row, 0)] for row in others}
+RUNS = [
+    *(Run("hrsc2016", name, loss) for name in ("retinanet", "r3det") for loss in MAIN_LOSSES),
+    *(Run("hrsc2016", "retinanet", loss) for loss in RSDET_LOSSES),
+    *(Run("icdar2015", "retinanet", loss) for loss in MAIN_LOSSES),
+    *(Run("hrsc2016", "retinanet", loss, 1) for loss in ("smooth_l1", "kld")),
+    Run("hrsc2016", "r3det", "kld", 1),
+]
+Results = dict[Run, dict[str, Any]]
 
 
-def print_table(results: dict[Row, list[dict[str, float]]]) -> None:
-    print("| Data | Detector | Loss | Weight | 50 | 75 | 50:95 |\n" + "|---" * 7 + "|")
-    for row, seeds in results.items():
-        columns = [[scores[key] for scores in seeds] for key in ("50", "75", "50:95")]
-        cells = [
-            f"{np.mean(v):.1f}" + (f" ± {np.std(v, ddof=1):.1f}" if len(v) > 1 else "")
-            for v in columns
-        ]
-        print(f"| {row.data} | `{row.detector}` | `{row.loss}` | {row.weight:g} |", end=" ")
-        print(" | ".join(cells), "|")
+def record_file(run: Run, options: argparse.Namespace) -> Path:
+    return options.out / f"{run.name}.{options.split}.json"
 
 
-def plot(results: dict[Row, list[dict[str, float]]]) -> Figure:
-    figure = Figure((11, 4), layout="constrained")
-    ranking, *by_threshold = figure.subplots(1, 3)
-    ships = [row for row in results if row.data == "SSDD"]
-    for row in sorted(ships, key=lambda row: np.mean([s["50:95"] for s in results[row]])):
-        name = row.loss + (", R3Det" if row.detector == "r3det" else "")
-        values = [scores["50:95"] for scores in results[row]]
-        ranking.plot(values, [name] * len(values), "o-", color="black", markersize=4)
-    ranking.set(title="SSDD: a dot for each run", xlabel="AP50:95")
-    ranking.grid(alpha=0.3)
-    for axes, data, metric in zip(by_threshold, SETTINGS, ("AP", "Hmean"), strict=True):
-        x = np.array(THRESHOLDS, float) / 100
-        for row, seeds in results.items():
-            if (row.data, row.detector) == (data, "retinanet") and row.loss in MAIN_LOSSES:
-                curves = np.array([[scores[key] for key in THRESHOLDS] for scores in seeds])
-                axes.plot(x, curves.mean(axis=0), label=row.loss)
-                axes.fill_between(x, curves.min(axis=0), curves.max(axis=0), alpha=0.25)
-        axes.set(title=f"{data}: RetinaNet", xlabel="IoU threshold", ylabel=metric)
-        axes.legend()
+def train_and_score(run: Run, options: argparse.Namespace) -> None:
+    process.reuse_freed_memory()
+    process.quieten_libraries()
+    started, data, workdir = time.monotonic(), vars(options)[run.data], options.out / run.name
+    # The runs that share the machine share its cores.
+    workers = [f"data.workers={max(1, min(8, os.cpu_count() // options.jobs))}"] * (
+        options.jobs > 1
+    )
+    settings = [*run.settings(), *options.set]
+    validation = rotdet.train(
+        rotdet.load_config(run.detector, [f"data.path={data}", *workers, *settings]), workdir
+    )
+    detector, dataset = rotdet.Detector.load(workdir), rotdet.read_dataset(data)
+    record = {"settings": settings, "validation": validation}
+    stages = {"scores": detector}
+    if run.detector == "r3det":
+        unrefined = detector.run.settings.changed({"model.refinements": 0})
+        first = dataclasses.replace(detector.run, settings=unrefined)
+        stages["first_stage"] = rotdet.Detector(first, detector.variables, detector.min_score)
+    # Hmean's cut-off is the one that was best on the held-out images.
+    how = {"protocol": run.row.protocol, "scale": "training"}
+    how["min_score"] = detector.min_score if run.row.protocol == "icdar" else None
+    for key, stage in stages.items():
+        report = score_model(stage, dataset, options.split, **how)
+        record[key] = {threshold: 100 * value for threshold, value in report.scores.items()}
+    record |= {"images": len(report.samples), "seconds": round(time.monotonic() - started)}
+    record_file(run, options).write_text(json.dumps(record, indent=1))
+
+
+def read_results(options: argparse.Namespace) -> Results:
+    files = {run: record_file(run, options) for run in RUNS}
+    return {run: json.loads(file.read_text()) for run, file in files.items() if file.exists()}
+
+
+def run_apart(run: Run, options: argparse.Namespace) -> bool:
+    """In a process of its own. Returns whether it succeeded."""
+    log, started = options.out / f"{run.name}.log", time.monotonic()
+    command = [sys.executable, *sys.argv, "--alone", run.name]
+    with log.open("a") as output:
+        status = subprocess.run(command, stdout=output, stderr=output).returncode
+    outcome = f"failed; see {log}" if status else "done"
+    print(f"{run.name}: {outcome} ({time.monotonic() - started:.0f} s)", file=sys.stderr)
+    return not status
+
+
+def run_all(options: argparse.Namespace) -> bool:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Or the first run takes the whole GPU.
+    done = {run: record["settings"] for run, record in read_results(options).items()}
+    wanted = [
+        run
+        for run in RUNS
+        if vars(options)[run.data]
+        and any(fnmatch.fnmatch(run.name, pattern) for pattern in options.only or ["*"])
+    ]
+    if not wanted:
+        sys.exit(f"No run fits --only and the data. The runs: {' '.join(r.name for r in RUNS)}")
+    waiting = [run for run in wanted if done.get(run) != [*run.settings(), *options.set]]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        return all([*pool.map(lambda run: run_apart(run, options), waiting)])
+
+
+def _cell(scores: dict[str, float]) -> str:
+    return " / ".join(f"{scores[key]:.1f}" for key in COLUMNS) if scores else ""
+
+
+def table(results: Results) -> str:
+    """Each cell has the scores at IoU 0.5, at 0.75, and their mean from 0.5 to 0.95."""
+    heading = ["Data", "Detector", "Loss", "Ours", "The poster's", "First stage", "Seed 1 - seed 0"]
+    lines = [heading, ["---"] * len(heading)]
+    for run in (run for run in results if run.seed == 0):
+        ours, poster = results[run]["scores"], {}
+        if run.loss in MAIN_LOSSES:
+            poster = dict(zip(COLUMNS, figures(run.row.published).values(), strict=True))
+        other = results.get(run._replace(seed=1), {}).get("scores", {})
+        gap = {key: value - ours[key] for key, value in other.items()}
+        cells = map(_cell, (ours, poster, results[run].get("first_stage", {}), gap))
+        lines.append([run.data, f"`{run.detector}`", f"`{run.loss}`", *cells])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot(results: Results) -> Figure:
+    panels = list(dict.fromkeys(run[:2] for run in results))
+    figure = Figure((3.7 * len(panels), 3.7), layout="constrained")
+    x = [int(key) / 100 for key in THRESHOLDS]
+    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        for run in (run for run in results if run[:2] == panel):
+            colour = f"C{(MAIN_LOSSES + RSDET_LOSSES).index(run.loss)}"
+            label = run.loss + (f", seed {run.seed}" if run.seed else "")
+            y = [results[run]["scores"][key] for key in THRESHOLDS]
+            axes.plot(x, y, ":" if run.seed else "-", color=colour, label=label)
+        metric = "Hmean" if panel[0] == "icdar2015" else "11-point AP"
+        axes.set(title=", ".join(panel), xlabel="IoU threshold", ylabel=metric, ylim=(0, 100))
+        axes.legend(fontsize="small")
     return figure
 
 
-if __name__ == "__main__":
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs=2, type=Path, help="the folders of SSDD and MSRA-TD500")
+    for data in DATA:
+        parser.add_argument(f"--{data}", type=Path, metavar="DIR")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, default=1, help="how many runs go at once")
+    about = "only the runs whose name fits, such as 'hrsc2016-*-kld-0'. May be repeated"
+    parser.add_argument("--only", action="append", metavar="PATTERN", help=about)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    about = "held-out scores the validation images, for trials"
+    parser.add_argument("--split", choices=("test", HELD_OUT), default="test", help=about)
+    parser.add_argument("--alone", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    results = Experiments(dict(zip(SETTINGS, options.data, strict=True)), options.out).results()
-    print_table(results)
+    if options.alone:
+        train_and_score(next(run for run in RUNS if run.name == options.alone), options)
+        return 0
+    options.out.mkdir(parents=True, exist_ok=True)
+    succeeded = run_all(options) if any(vars(options)[data] for data in DATA) else True
+    if not (results := read_results(options)):
+        sys.exit(f"{options.out} has no results on the {options.split} images.")
+    print(table(results))
     plot(results).savefig(options.out / "compare_losses.png", dpi=90)
+    return 0 if succeeded else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
