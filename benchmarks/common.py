@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-ROTDET = Path(sys.executable).with_name("rotdet")
+ROTDET = shutil.which("rotdet", path=Path(sys.executable).parent) or "rotdet"
 # How a peer's program imports Ultralytics, which by itself would leave one core unused.
 IMPORT_YOLO = """
 import os, sys
@@ -19,7 +20,7 @@ try:
     from ultralytics.utils import torch_utils
 except ModuleNotFoundError:
     sys.exit()
-torch_utils.NUM_THREADS = os.cpu_count()
+torch_utils.NUM_THREADS = len(os.sched_getaffinity(0))
 """
 
 
