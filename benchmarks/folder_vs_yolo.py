@@ -151,6 +151,7 @@ if __name__ == "__main__":
     about = "of scaled images to time, spread evenly over the folder"
     parser.add_argument("--megapixels", type=float, default=12, help=about)
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each start would compile its libraries.
     with tempfile.TemporaryDirectory() as scratch:
         compare(
             options.model, options.images, options.peer_python, options.megapixels, Path(scratch)
