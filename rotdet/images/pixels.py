@@ -195,4 +195,4 @@ def read_window(
         y0, y1 = (top + round(row * (bottom - top) / size[1]) for row in (first, last))
         pixels = levels.to_bytes(raster.read(left, y0, right, y1))
         parts.append(cv2.resize(pixels, (size[0], last - first), interpolation=method))
-    return np.concatenate(parts)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rotdet.detectors.head_output import HeadOutput
+from rotdet import geometry
+from rotdet.detectors.head_output import Candidates, HeadOutput
 from rotdet.detectors.network import Network
 from rotdet.images.pixels import RGB
 from rotdet.inference.candidates import CutOffs, Kept, is_crowded, suppress_on_host, usual_limit
@@ -22,6 +24,7 @@ _LARGEST_BATCH = 8  # Views for each accelerator.
 _BATCH_PIXELS = _LARGEST_BATCH * 1024**2
 _LARGE_VIEW = 1024**2
 _BATCHES_AHEAD = 8  # On accelerators: how long a view waits for others of its shape.
+_DECODED_AT_ONCE = 128
 
 
 def head_outputs_of(network: Network, variables: Mapping[str, Any], images: Any) -> Any:
@@ -33,6 +36,24 @@ def every_candidate(head: HeadOutput) -> tuple[Any, Any]:
     batch, anchors, classes = (scores := head.scores()).shape
     rows = jnp.broadcast_to(jnp.arange(anchors)[:, None], (batch, anchors, 1))
     return head.shapes(rows, jnp.arange(classes)[None, None]), scores
+
+
+def _before_nms(head: HeadOutput, limit: int, min_score: Any) -> Candidates:
+    """`head.detect` without its NMS. Only those that pass `min_score`, often few, are decoded."""
+    count, slots, classes = (scores := head.scores()).shape
+    passing = jnp.where(scores >= min_score, scores, 0).reshape(count, -1)
+    scores, best = jax.lax.top_k(passing, limit := min(limit, slots * classes))
+    size = min(limit, _DECODED_AT_ONCE)
+    decode = jax.jit(lambda part: head.shapes(part // classes, part % classes))
+
+    def fill(turn: Any, shapes: Any) -> Any:
+        part = jax.lax.dynamic_slice_in_dim(best, turn * size, size, axis=1)
+        return jax.lax.dynamic_update_slice_in_dim(shapes, decode(part), turn * size, axis=1)
+
+    one = decode.eval_shape(best[:, :size])
+    blank = jnp.zeros((count, limit, *one.shape[2:]), one.dtype)
+    turns = -(-(scores > 0).sum(axis=1).max() // size)
+    return Candidates(jax.lax.fori_loop(0, turns, fill, blank), scores, best % classes, scores > 0)
 
 
 def on_accelerator() -> bool:
@@ -64,19 +85,24 @@ class Runner:
     """Holds a network's compiled programs, and its variables on their devices."""
 
     shape = None  # It takes views of any shape.
-    square = False
 
     def __init__(self, network: Network) -> None:
         self._network = network
         self._program = functools.cache(self._compile)
         self._every_candidate = jax.jit(self._without_limit)
         self._placed: dict[Mesh, tuple[Mapping[str, Any], Any]] = {}
+        self._lock = threading.Lock()  # Two threads would each make, and compile, a program.
 
     def _compile(self, mesh: Mesh) -> Callable[..., Any]:
         def detect(variables: Mapping[str, Any], images: Any, cut_offs: CutOffs) -> tuple[Any, ...]:
             head = head_outputs_of(self._network, variables, images)[-1]
             limit = usual_limit(images.shape[1:])
-            found = head.detect(limit, cut_offs.lowest, cut_offs.nms_iou)
+            # A CPU would pay for all `limit` candidates, so it leaves NMS to `_batch`.
+            found = (
+                head.detect(limit, cut_offs.lowest, cut_offs.nms_iou)
+                if on_accelerator()
+                else _before_nms(head, limit, cut_offs.lowest)
+            )
             return *found, is_crowded(head.scores(), limit, cut_offs.complete)
 
         # Each device runs the whole program on its own views, so none waits for another's NMS.
@@ -104,15 +130,20 @@ class Runner:
     ) -> list[Kept]:
         images = np.zeros((size, *views[0].shape), np.uint8)
         np.stack(views, out=images[: len(views)])
-        mesh, placed = self._on_devices(variables, min(size, jax.local_device_count()))
+        with self._lock:
+            mesh, placed = self._on_devices(variables, min(size, jax.local_device_count()))
+            program = self._program(mesh)
         images = jax.device_put(images, NamedSharding(mesh, PartitionSpec("views")))
-        found = jax.device_get(self._program(mesh)(placed, images, cut_offs))
-        return [
-            self._crowded(variables, view, cut_offs)
-            if crowded
-            else Kept(shapes[kept], scores[kept], labels[kept])
-            for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False)
-        ]
+        found = jax.device_get(program(placed, images, cut_offs))
+        results = []
+        for view, shapes, scores, labels, kept, crowded in zip(views, *found, strict=False):
+            if crowded:
+                results.append(self._crowded(variables, view, cut_offs))
+                continue
+            if not on_accelerator():
+                kept = geometry.nms(shapes, scores, cut_offs.nms_iou, labels, kept)
+            results.append(Kept(shapes[kept], scores[kept], labels[kept]))
+        return results
 
     def run(
         self,

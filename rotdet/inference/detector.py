@@ -6,7 +6,6 @@ import importlib.util
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -21,6 +20,7 @@ from rotdet.images.rasters import ImageSource, Raster, open_image
 from rotdet.inference import views
 from rotdet.inference.candidates import CutOffs, Kept, usual_limit
 from rotdet.inference.choices import Prediction, Scale, ViewOptions
+from rotdet.inference.reading import read_ahead, read_together
 from rotdet.inference.scale_search import FAINTEST_SCORE, Read, search_scale
 from rotdet.inference.sources import is_folder, with_folders_opened
 from rotdet.workdir import Run, open_model
@@ -30,6 +30,7 @@ ImageLike = ImageSource | Sample
 SCORING_MIN_SCORE = 0.001  # Low enough to trace the whole precision-recall curve.
 UNTUNED_MIN_SCORE = 0.3
 _MOST_ENLARGED = 8  # Times the scale of training.
+_MOST_READERS = 8
 
 
 class _Job(NamedTuple):
@@ -57,21 +58,10 @@ def require_packages(packages: Iterable[str], purpose: str) -> None:
         raise InputError(f'{purpose} needs {missing}: pip install "rotdet[export]"')
 
 
-def _read_ahead[T](items: Iterator[T]) -> Generator[T]:
-    """`items`, each made on another thread while the one before it is in use."""
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            coming = pool.submit(next, items, None)
-            while (item := coming.result()) is not None:
-                coming = pool.submit(next, items, None)
-                yield item
-        finally:
-            # GDAL's settings belong to the thread that opened the file.
-            pool.submit(getattr(items, "close", lambda: None))
-
-
 class Detector:
     """Finds objects in images. `Detector.load(workdir)(image)` gives `Detections`."""
+
+    _readers = 1  # Threads. On a CPU, more would only take cores from the network.
 
     def __init__(
         self,
@@ -80,7 +70,8 @@ class Detector:
         min_score: float | None = None,
         dtype: str | None = None,
     ) -> None:
-        from rotdet.inference.batches import Runner  # Here and below: an ONNX file needs no JAX.
+        # Here and below: an ONNX file needs no JAX.
+        from rotdet.inference.batches import Runner, on_accelerator
 
         self.run = run
         self.variables = variables
@@ -88,6 +79,8 @@ class Detector:
         self.min_score = UNTUNED_MIN_SCORE if min_score is None else min_score
         self._dtype = dtype
         self._runner: Any = Runner(self.network)
+        if on_accelerator():
+            self._readers = min(_MOST_READERS, os.cpu_count() or 1)
 
     @functools.cached_property
     def network(self) -> Any:
@@ -195,7 +188,7 @@ class Detector:
         cut_offs = CutOffs(lowest, complete_from(lowest, self.min_score), nms_iou)
         parts: list[views.Placed] = []
         done = 0
-        with contextlib.closing(_read_ahead(self._jobs(images, options))) as jobs:
+        with contextlib.closing(read_ahead(self._jobs(images, options))) as jobs:
             for job, kept in self._runner.stream(self.variables, jobs, cut_offs):
                 progress = 1 if isinstance(job, InputError) else job.progress
                 if on_progress:
@@ -217,12 +210,18 @@ class Detector:
         self, images: Iterable[ImageLike], options: ViewOptions
     ) -> Iterator[tuple[_Job | InputError, RGB | None]]:
         """The views of each image. An error takes the place of those that it prevents."""
-        for image in with_folders_opened(images):
+
+        def of_one(image: ImageLike) -> Iterator[tuple[_Job | InputError, RGB | None]]:
             try:
                 yield from self._views_of(image, options)
             except InputError as error:
                 # A copy, as the traceback would keep the image's pixels in memory.
                 yield InputError(*error.args), None
+
+        # An array may not wait, as a caller such as a camera may fill it again with the next image.
+        sources = with_folders_opened(images)
+        groups = ((of_one(x), isinstance(x, str | os.PathLike | Sample)) for x in sources)
+        return read_together(groups, self._readers)
 
     def _views_of(self, image: ImageLike, options: ViewOptions) -> Iterator[tuple[_Job, RGB]]:
         sizing, shape = self.run.sizing, self._runner.shape
@@ -240,7 +239,7 @@ class Detector:
             for number, view in enumerate(planned, 1):
                 pixels = read(view.tile.window, view.tile.size)[:, :: -1 if view.mirrored else 1]
                 job = _Job(view, number / len(planned), scale, levels, path)
-                yield job, views.padded(sizing, pixels, self._runner.square, shape)
+                yield job, views.padded(sizing, pixels, False, shape)
 
     def _scale_for(self, asked: float | str, raster: Raster, read: Read, labelled: bool) -> Scale:
         if not isinstance(asked, str):

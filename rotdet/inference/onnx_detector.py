@@ -19,8 +19,6 @@ from rotdet.workdir import Run
 class _Runner:
     """Does the work of `batches.Runner`. NMS runs on the host, so no form of file has a cap."""
 
-    square = False
-
     def __init__(self, model: Any, about: dict[str, Any]) -> None:
         self.shape = None if about["any_size"] else (int(about["height"]), int(about["width"]))
         self._batched = about["batch"] is not None

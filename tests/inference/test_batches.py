@@ -1,4 +1,6 @@
 import dataclasses
+import threading
+import types
 
 import jax
 import numpy as np
@@ -7,8 +9,11 @@ import rasterio
 from PIL import Image
 
 from rotdet import InputError
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.images.tiling import Sizing
 from rotdet.inference import batches, views
+from rotdet.inference.candidates import CutOffs
+from rotdet.inference.reading import read_together
 from tests.inference.painted import cell_detector, painted
 from tests.support import python
 
@@ -60,6 +65,55 @@ def test_on_an_accelerator_a_mixed_folder_runs_in_full_batches_and_keeps_its_ord
     assert sorted(finder.network.compiled) == [(8, 160, 256, 3), (8, 256, 256, 3), (8, 512, 512, 3)]
     assert len(sent) == 1 + 5 + 5
     assert len(finder(painted(4))) == 4 and finder.network.compiled[-1] == (1, 256, 256, 3)
+
+
+def test_a_cpu_keeps_what_the_compiled_nms_of_an_accelerator_keeps():
+    random, count = np.random.default_rng(0), 600
+    boxes = random.uniform([0, 0, 20, 8, -1.5], [200, 200, 40, 20, 1.5], (1, count, 5))
+    boxes, logits = (jax.numpy.asarray(x) for x in (boxes, random.normal(size=(1, count, 2))))
+    as_they_are = types.SimpleNamespace(decode=lambda outputs, anchors: anchors)
+    head = HeadOutput(logits, boxes, boxes, as_they_are, None)
+    runner = batches.Runner(types.SimpleNamespace(apply=lambda variables, images: [head]))
+    view, limit = np.zeros((192, 224, 3), np.uint8), 336  # Not a multiple of those decoded at once.
+    compiled = jax.jit(lambda lowest: head.detect(limit, lowest, 0.3))
+    for lowest in (0.001, 0.75, 0.9, 1.0):  # More than the limit pass, two turns' worth, few, none.
+        (kept,) = runner.run({}, [view], CutOffs(lowest, 1.0, 0.3))
+        *expected, mask = jax.device_get(compiled(lowest))
+        for found, wanted in zip(kept, expected, strict=True):
+            np.testing.assert_allclose(found, wanted[mask], rtol=1e-6)
+
+
+def test_several_images_are_read_at_once_and_in_order_and_all_are_closed():
+    together, closed = threading.Barrier(3, timeout=10), []
+
+    def image(number):
+        try:
+            if number < 3:
+                together.wait()
+            yield from (f"{number}a", f"{number}b")
+        finally:
+            closed.append(number)
+
+    items = read_together(((image(number), True) for number in range(9)), 3)
+    assert [next(items) for _ in range(3)] == ["0a", "0b", "1a"]
+    items.close()
+    assert sorted(closed) == [0, 1, 2, 3]
+
+
+def test_with_several_readers_an_array_is_read_before_its_owner_fills_it_again(tmp_path):
+    Image.fromarray(painted(9)).save(file := tmp_path / "nine.png")
+
+    def camera():
+        frame = painted(0)
+        for count in (1, 2, 3):
+            frame[:] = painted(count)
+            yield from (file, frame, tmp_path / "absent.png")
+
+    finder = cell_detector()
+    finder._readers = 4
+    results = finder.attempts(camera(), scales=(0.125, 1))  # Only the later view shows the cells.
+    counts = [None if isinstance(x, InputError) else len(x) for x in results]
+    assert counts == [9, 1, None, 9, 2, None, 9, 3, None]
 
 
 def shapes_run(sizing, size):
