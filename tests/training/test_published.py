@@ -53,7 +53,8 @@ def test_every_row_builds_and_its_step_traces(name):
 
 @pytest.mark.parametrize("name", {pair(name): name for name in ROWS}.values())
 def test_every_pair_of_detector_and_loss_takes_a_step(name):
-    detector, optimiser = built(name, *SMALL)
+    # Untrained boxes are upright, and only a forced match gives a refinement something to learn.
+    detector, optimiser = built(name, *SMALL, "model.force_matches=true")
     start = state.initial_state(*detector.init(), detector.settings, optimiser)
     step = make_step(detector.loss, optimiser)
     moved, metrics, _ = jax.device_get(step(jax.tree.map(np.copy, start), batch(), CONTROLS))
