@@ -23,6 +23,7 @@ import rotdet
 from rotdet.data.records import Dataset
 from rotdet.evaluation.curves import best_cut_off
 from rotdet.evaluation.protocols import PROTOCOLS
+from rotdet.options import parsed
 from rotdet.settings.schema import HOST_KEYS, SAVED, flattened
 
 Record = dict[str, Any]
@@ -50,14 +51,17 @@ BENCHMARKS = {
 REPLAYED = "Replayed: a GPU took the steps that the CPU would take in those minutes."
 
 # From scratch. Its own clock leaves out its start and its last validation. With the default `nbs`
-# it would update its weights once in 64 images, which is too seldom for a short run.
+# it would update its weights once in 64 images, which is too seldom for a short run. The time
+# overrides `epochs`, but a low number makes it choose its optimiser for short runs, AdamW. Its
+# other, MuSGD, takes many seconds a step on a processor without bfloat16.
 YOLO_PROGRAM = """
-data, out, minutes, size, seed = sys.argv[1:]
+import json
+data, out, given = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 model, steps = YOLO("yolo11n-obb.yaml"), []
 model.add_callback("on_train_batch_end", lambda _: steps.append(1))
-shared = dict(imgsz=int(size), device="cpu", project=out, exist_ok=True)
-options = dict(batch=8, nbs=8, cache="ram", seed=int(seed), val=False, plots=False, **shared)
-model.train(data=f"{data}/peer.yaml", time=float(minutes) / 60, **options)
+shared = dict(imgsz=given.pop("imgsz", 416), device="cpu", project=out, exist_ok=True)
+options = dict(batch=8, nbs=8, cache="ram", epochs=30, val=False, plots=False, **shared)
+model.train(data=f"{data}/peer.yaml", **options | given)
 options = dict(conf=0.001, save_txt=True, save_conf=True, stream=True, name="found", **shared)
 for _ in model.predict(f"{data}/test/images", verbose=False, **options):
     pass
@@ -104,19 +108,19 @@ def convert_for_peer(dataset: Dataset, folder: Path) -> None:
     (folder / "peer.yaml").write_text(json.dumps(description))
 
 
-def peer(
-    data: Path, protocol: str, folder: Path, python: str, minutes: float, size: int, seed: int
-) -> Record:
+def peer(data: Path, protocol: str, folder: Path, settings: Sequence[str], python: str) -> Record:
+    given = {key: parsed(value) for key, value in (one.split("=", 1) for one in settings)}
     dataset = rotdet.read_dataset(data)
-    converted = folder.with_name(f"yolo-data-{data.resolve().name}")
+    converted = folder.with_name(f"{folder.name.partition('_')[0]}-for-yolo")
     if not (converted / "peer.yaml").exists():
         convert_for_peer(dataset, converted)
     program = IMPORT_YOLO + YOLO_PROGRAM
-    output, seconds, _ = run(python, "-c", program, converted, folder, minutes, size, seed)
+    output, seconds, _ = run(python, "-c", program, converted, folder, json.dumps(given))
     if not output:
         raise SystemExit(f"{python} has no ultralytics.")
     # It writes no file for an image without detections, and there may be no other images.
     found = folder / "found/labels"
+    found.mkdir(parents=True, exist_ok=True)
     (found / f"{dataset.split('test')[0].name}.txt").touch()
     report = rotdet.evaluate(dataset, detections=found, split="test", protocol=protocol)
     if PROTOCOLS[protocol].metric == "Hmean":  # In its favour, the test split picks its cut-off.
@@ -125,7 +129,7 @@ def peer(
             dataset, detections=found, split="test", protocol=protocol, min_score=best
         )
     steps = int(output.split()[-1])
-    return {"steps": steps, "seconds": seconds, "scores": report.scores, "size": size}
+    return {"steps": steps, "seconds": seconds, "scores": report.scores, "settings": given}
 
 
 def make_runs(options: argparse.Namespace) -> None:
@@ -133,19 +137,19 @@ def make_runs(options: argparse.Namespace) -> None:
     out.mkdir(parents=True, exist_ok=True)
     given = [name for name in BENCHMARKS if getattr(options, name)]
     lengths = list(itertools.zip_longest(options.minutes, options.replay))
-    detector = PEER if options.peer_python else options.name
+    detector = options.name or (PEER if options.peer_python else "rotdet")
     for seed, (minutes, steps), name in itertools.product(options.seeds, lengths, given):
         stem = f"{name}_{detector}_{minutes:g}_{seed}{'_replayed' if steps else ''}"
         if (file := out / f"{stem}.json").exists():
             continue
         job = getattr(options, name), BENCHMARKS[name].protocol, out / stem
-        allowed = minutes * options.slower
+        allowed, settings = minutes * options.slower, [*options.set, f"seed={seed}"]
         if options.peer_python:
-            result = peer(*job, options.peer_python, allowed, options.peer_size, seed)
+            result = peer(*job, [*settings, f"time={allowed / 60}"], options.peer_python)
         else:
             length = f"train.steps={steps}" if steps else f"train.minutes={allowed}"
             copied = settings_in(options.like) if options.like else []
-            result = ours(*job, [*copied, *options.set, f"seed={seed}", length])
+            result = ours(*job, [*copied, *settings, length])
         record = {"data": name, "detector": detector, "minutes": minutes, "seed": seed}
         record |= {"replayed": bool(steps), "slower": options.slower, **result}
         file.write_text(json.dumps(record) + "\n")
@@ -249,13 +253,12 @@ def parse_options() -> argparse.Namespace:
     add("--seeds", type=int, nargs="+", default=[0])
     about = "how much slower this machine is than the reference: runs get that many times as long"
     add("--slower", type=float, default=1, metavar="FACTOR", help=about)
-    add("--set", action="append", default=[], metavar="KEY=VALUE")
-    add("--name", default="rotdet", help="what the table calls these runs")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="ours, or the peer's")
+    add("--name", help="what the table calls these runs")
     about = "take these steps, one number for each of --minutes, on whatever device there is"
     add("--replay", type=int, nargs="+", default=[], metavar="STEPS", help=about)
     add("--like", type=Path, metavar="FILE", help="a record or a run.json, whose settings to take")
     add("--peer-python", metavar="PYTHON", help=f"train {PEER} instead, with this Python")
-    add("--peer-size", type=int, default=416, metavar="PIXELS")
     options = parser.parse_args()
     if options.replay and (len(options.replay) != len(options.minutes) or options.peer_python):
         parser.error("--replay takes one number for each of --minutes, and no --peer-python.")
