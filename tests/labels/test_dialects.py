@@ -288,8 +288,8 @@ REFUSED = [
         {"a.json": coco(id=0)["a.json"].replace('"id": 0', '"id": ' + "9" * 5000)},
         "thousands of digits",
     ),
-    (
-        {"a.json": coco(id=0)["a.json"].replace('"id": 0', '"id": ' + "[" * 5000)},
+    (  # From Python 3.14 on, the JSON parser goes as deep as the stack allows.
+        {"a.json": coco(id=0)["a.json"].replace('"id": 0', '"id": ' + "[" * 10**6)},
         "nested too deeply",
     ),
     (voc(bndbox=EDGES, deep="<a>" * 5000 + "</a>" * 5000), "nested too deeply"),
