@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,7 @@ class HeadOutput:
         return {"class": classes, "box": self.box_losses(batch, match).sum(), "count": count}
 
     def loss_sums_by_image(self, batch: Batch) -> dict[str, Float[Array, " batch"]]:
-        def one(own: Mapping[str, Array], objects: Batch) -> dict[str, Array]:
+        def one(own: Mapping[str, Any], objects: Batch) -> dict[str, Array]:
             return dataclasses.replace(self, **own).loss_sums(objects)
 
         own = {name: getattr(self, name) for name in self.batched}
