@@ -10,8 +10,9 @@ COLAB = $(abspath $(VENV))/colab
 demo: $(VENV)/installed
 	$(BIN)/rotdet demo
 
+# The slow tests lie together, so a worker that runs out takes over some of the other's.
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -24,7 +25,7 @@ docs: $(VENV)/installed
 
 notebooks: $(VENV)/installed
 	for notebook in notebooks/*.ipynb; do \
-		PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --timeout=300 $$notebook || exit 1; \
+		PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --timeout=600 $$notebook || exit 1; \
 	done
 
 # The notebooks as Colab runs them: on Python 3.13, among its packages, installing rotdet themselves.

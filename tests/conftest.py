@@ -48,6 +48,21 @@ def detector(trained):
 
 
 @pytest.fixture
+def unoptimised():
+    """XLA compiles in half the time, here and in subprocesses, but its programs are slower.
+
+    For a few steps on small images. Tests of rounding keep the optimiser, as does `trained`.
+    """
+    import jax
+
+    with pytest.MonkeyPatch.context() as patch:  # Its own, since some tests undo theirs.
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        jax.config.update("jax_disable_most_optimizations", True)
+        yield
+        jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def scenes(tmp_path):
     from rotdet.data.synthetic import write_scenes
 

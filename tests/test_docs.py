@@ -25,6 +25,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES.remove(ROOT / "docs/labelling.md")  # test_labelling_loop.py runs that one.
 INSTALLING = ("make", "pip", "source")
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def blocks(page):
     """The language, title and text of each."""

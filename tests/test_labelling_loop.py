@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 import rotdet
 from tests.support import ROOT
 
@@ -17,6 +19,7 @@ def copy(files, folder):
         shutil.copy(file, folder)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_train_prelabel_correct_and_train_on_both(trained, tmp_path, cli, monkeypatch):
     page = (ROOT / "docs/labelling.md").read_text("utf-8").replace("--minutes 10", ONE_STEP)
     first, prelabel, second, evaluate, check = re.findall(r"^rotdet (.*)", page, re.MULTILINE)

@@ -48,6 +48,7 @@ def test_training_and_prediction_lower_for_tpu_and_cuda_without_the_host(name):
         assert not any(word in text for word in ("python_callback", "stablehlo.send", "outfeed"))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_accumulation_averages_the_gradients_of_a_batchs_parts():
     settings = ["train.optimiser=sgd", "train.backbone_rate=1", "train.clip_norm=1e9"]
     detector, optimiser = built("demo", *SMALLEST, *settings, "model.frozen_norms=true")

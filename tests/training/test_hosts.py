@@ -14,6 +14,8 @@ from rotdet.data.synthetic import write_scenes
 from rotdet.workdir import open_model
 from tests.support import ROOT, SMALLEST, finish, launch, metrics, wait_for_step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -56,6 +56,7 @@ def test_a_backbone_whose_stages_are_unknown_is_not_frozen_in_silence():
 
 
 @pytest.mark.parametrize("name", ["default", "r3det", "rsdet2"])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_rule_of_ones_own_assigns_the_first_stage(name):
     def first_five(predicted, objects):
         assert predicted.boxes.shape == predicted.anchors.shape == (len(predicted.strides), 5)

@@ -18,6 +18,8 @@ from rotdet.workdir import Workdir
 from rotdet.workdir.metrics import MetricsLog
 from tests.support import SMALLEST, finish, launch, metrics, wait_for_step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 KILLS = int(os.environ.get("ROTDET_TEST_KILLS", 2))
 SHORT = [*SMALLEST, "train.steps=6", "train.checkpoint_every=2"]
 

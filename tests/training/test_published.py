@@ -52,6 +52,7 @@ def test_every_row_builds_and_its_step_traces(name):
 
 
 @pytest.mark.parametrize("name", {pair(name): name for name in ROWS}.values())
+@pytest.mark.usefixtures("unoptimised")
 def test_every_pair_of_detector_and_loss_takes_a_step(name):
     # Untrained boxes are upright, and only a forced match gives a refinement something to learn.
     detector, optimiser = built(name, *SMALL, "model.force_matches=true")

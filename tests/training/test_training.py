@@ -12,6 +12,8 @@ from rotdet.training import loop, planning, schedule
 from rotdet.workdir import Workdir, open_model
 from tests.support import ROOT, SMALLEST, metrics, python
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SHORT = [*SMALLEST, "train.steps=6", "train.checkpoint_every=2", "train.log_every=1"]
 
 
