@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 
 from rotdet.errors import InputError
+from rotdet.models import convnext, mobilenet, resnet
 from rotdet.models.pretrained import import_weights
 from rotdet.models.resnet import Architecture, ResNet
 
@@ -23,6 +24,10 @@ def stage_by_name(layer: str) -> int:
     return int(found[1] or 0)
 
 
+def _timm(timm_layer: Callable[..., str]) -> Callable[..., dict[str, Any]]:
+    return functools.partial(import_weights, timm_layer=timm_layer)
+
+
 class Backbone(NamedTuple):
     # Takes `frozen_norms`, `dtype` and `stages`. Its module maps (RGB bytes, train) to that many
     # feature maps, from stride 4 on.
@@ -31,7 +36,7 @@ class Backbone(NamedTuple):
     hub_name: str = ""  # Its ImageNet weights on the Hugging Face hub.
     stage_of: Callable[[str], int] = stage_by_name  # Given a variable's path in the backbone.
     # Gives the variables, whose names and shapes it is shown, their values from a file.
-    read_weights: Callable[[Path, Mapping[str, Any]], dict[str, Any]] = import_weights
+    read_weights: Callable[[Path, Mapping[str, Any]], dict[str, Any]] = _timm(resnet.timm_layer)
 
 
 def _resnet(depths: tuple[int, int, int, int], hub_name: str = "", **layout: Any) -> Backbone:
@@ -45,6 +50,17 @@ _V1D = functools.partial(_DEEP, stem="deep")
 BACKBONES = {
     "tiny": _resnet((1, 1, 1, 1), width=16, stem="light"),
     "light": _resnet((1, 1, 1, 1), width=24, stem="light"),
+    "mobilenetv4": Backbone(
+        mobilenet.MobileNet,
+        hub_name="timm/mobilenetv4_conv_small.e2400_r224_in1k",
+        read_weights=_timm(mobilenet.timm_layer),
+    ),
+    "convnext_tiny": Backbone(
+        convnext.ConvNeXt,
+        heavy=True,
+        hub_name="timm/convnext_tiny.fb_in22k_ft_in1k",
+        read_weights=_timm(convnext.timm_layer),
+    ),
     "resnet18": _resnet((2, 2, 2, 2), "timm/resnet18.tv_in1k"),
     "resnet34": _resnet((3, 4, 6, 3), "timm/resnet34.a1_in1k"),
     "resnet50": _DEEP((3, 4, 6, 3), "timm/resnet50.tv_in1k"),

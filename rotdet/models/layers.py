@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rotdet.models import winograd
+from rotdet.models import depthwise, winograd
 
+_IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_STD = (58.395, 57.12, 57.375)
 AXIS = "devices"  # The pmap axis over which batch statistics and losses are shared.
 
 _plain = contextvars.ContextVar("plain", default=False)
@@ -26,6 +28,11 @@ def plain_convolutions() -> Iterator[None]:
         yield
     finally:
         _plain.reset(token)
+
+
+def standardised(images: Array, dtype: str) -> Array:
+    """RGB bytes as ImageNet's weights expect them."""
+    return ((images - jnp.asarray(_IMAGENET_MEAN)) / jnp.asarray(_IMAGENET_STD)).astype(dtype)
 
 
 def precision_for(x: Array) -> lax.Precision | None:
@@ -95,6 +102,23 @@ class Conv(nn.Module):
         return y
 
 
+class Depthwise(nn.Module):
+    """One filter for each channel, padded as `Conv` is."""
+
+    size: int
+    stride: int = 1
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = self.size, self.size, 1, x.shape[-1]
+        kernel = self.param("kernel", nn.initializers.he_uniform(), shape).astype(x.dtype)
+        y = (depthwise.whole if _plain.get() else depthwise.convolve)(x, kernel, self.stride)
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, shape[-1:]).astype(x.dtype)
+        return y
+
+
 def _shared_axis() -> str | None:
     """AXIS inside a pmap that names it, and None anywhere else."""
     try:
@@ -107,13 +131,16 @@ def _shared_axis() -> str | None:
 class ConvNorm(nn.Module):
     """A convolution and a batch norm. Under pmap, its live statistics span the devices of AXIS."""
 
-    features: int
+    features: int | None  # None for a depthwise convolution.
     size: int = 3
     stride: int = 1
 
     @nn.compact
     def __call__(self, x: Array, live: bool) -> Array:
-        init = nn.initializers.he_uniform()
-        x = Conv(self.features, self.size, self.stride, False, init, name="conv")(x)
+        if self.features is None:
+            x = Depthwise(self.size, self.stride, False, name="conv")(x)
+        else:
+            init = nn.initializers.he_uniform()
+            x = Conv(self.features, self.size, self.stride, False, init, name="conv")(x)
         norm = nn.BatchNorm(momentum=0.9, dtype=x.dtype, axis_name=_shared_axis(), name="norm")
         return norm(x, use_running_average=not live)

@@ -1,7 +1,7 @@
 """ImageNet weights in timm's or torchvision's names, from the Hugging Face hub or a folder."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _ALTERNATIVES = (
     f"Give a folder that holds timm's {hub.FILE} with --set model.weights=FOLDER, "
     "or start from scratch with --set model.weights=none."
 )
+_OTHER_BACKBONE = "Set model.backbone to the network that these weights belong to."
 
 
 def find_weights(hub_name: str, source: str) -> Path:
@@ -37,47 +38,38 @@ def find_weights(hub_name: str, source: str) -> Path:
     return path
 
 
-def _timm_name(ours: str, deep: bool) -> str:
-    """For example, "params/backbone/stage2_0/unit1/norm/scale" gives "layer2.0.bn1.weight"."""
-    _, _, *modules, layer, leaf = ours.split("/")
-    is_norm = layer == "norm"
-    number = int(modules[-1][-1]) if modules[-1] != "shortcut" else 0
-    if modules[0].startswith("stem"):
-        if deep and not (is_norm and number == 3):
-            name = f"conv1.{3 * (number - 1) + is_norm}"
-        else:
-            name = "bn1" if is_norm else "conv1"
-    else:
-        block = re.sub(r"stage(\d)_", r"layer\1.", modules[0])
-        unit = f"{'bn' if is_norm else 'conv'}{number}"
-        name = f"{block}.{unit if number else f'downsample.{deep + is_norm}'}"
-    return f"{name}.{_LEAVES[leaf]}"
+def _block(name: str) -> re.Match[str] | None:
+    """The stage and the number of the block that one of timm's variables is in."""
+    return re.match(r"(.*\d.*?)\.(\d+)\.(?=[a-z])", name)
 
 
-def import_weights(path: Path, wanted: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Values for a detector's backbone variables, whose names and shapes `wanted` gives."""
+def import_weights(
+    path: Path, wanted: Mapping[str, Any], timm_layer: Callable[[str, Collection[str]], str]
+) -> dict[str, np.ndarray]:
+    """Values for a detector's backbone variables, whose names and shapes `wanted` gives.
+
+    `timm_layer` gives timm's name for a layer of the backbone, and is shown all of its layers.
+    """
     try:
         theirs = load_file(path)
     except SafetensorError as error:
         raise InputError(f"{path}: not a safetensors file ({error}). {_ALTERNATIVES}") from error
-    weights, deep = {}, any("/stem3/" in name for name in wanted)
-    for name, like in wanted.items():
-        source = _timm_name(name, deep)
+    parts = {name: name.split("/", 2)[2].rpartition("/") for name in wanted}
+    layers, weights, blocks = {layer for layer, _, _ in parts.values()}, {}, set()
+    for name, (layer, _, leaf) in parts.items():
+        source = f"{timm_layer(layer, layers)}.{_LEAVES.get(leaf, leaf)}"
         value = theirs.get(source)
-        if value is not None and value.ndim == 4:
+        if value is not None and leaf == "kernel":
+            # A dense layer is a 1x1 convolution here.
+            value = value.reshape(*value.shape, 1, 1) if value.ndim == 2 else value
             value = value.transpose(2, 3, 1, 0)
-        if value is None or value.shape != like.shape:
-            raise InputError(
-                f"{path}: has no {source} that fits this backbone. "
-                "Set model.backbone to the network that these weights belong to."
-            )
+        if value is None or value.shape != wanted[name].shape:
+            raise InputError(f"{path}: has no {source} that fits this backbone. {_OTHER_BACKBONE}")
         weights[name] = np.ascontiguousarray(value, np.float32)
-    ours = {_timm_name(name, deep) for name in wanted}
-    used = tuple({name.split(".")[0] for name in ours})  # The last stages may be left out.
-    blocks = [name for name in theirs if name.startswith(used) and name.endswith(".conv1.weight")]
-    if spare := [name for name in blocks if name not in ours]:
-        raise InputError(
-            f"{path}: holds a deeper network (it has {spare[0]}). "
-            "Set model.backbone to the network that these weights belong to."
-        )
+        if block := _block(source):
+            blocks.add(block.groups())
+    stages = {stage for stage, _ in blocks}  # The last ones may be left out.
+    for name in theirs:
+        if (block := _block(name)) and block[1] in stages and block.groups() not in blocks:
+            raise InputError(f"{path}: holds a deeper network (it has {name}). {_OTHER_BACKBONE}")
     return weights

@@ -1,12 +1,13 @@
 """ResNet backbones (arXiv:1512.03385), laid out as timm's are."""
 
+import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from rotdet.models.layers import ConvNorm
+from rotdet.models.layers import ConvNorm, standardised
 
 
 class Architecture(NamedTuple):
@@ -14,10 +15,6 @@ class Architecture(NamedTuple):
     bottleneck: bool = False
     width: int = 64
     stem: str = "classic"  # "deep" is v1d's, with pooled shortcuts; "light" has no max-pool.
-
-
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
 class Block(nn.Module):
@@ -56,7 +53,7 @@ class ResNet(nn.Module):
     ) -> list[Float[Array, "batch rows columns channels"]]:
         live = train and not self.frozen_norms
         width, stem = self.architecture.width, self.architecture.stem
-        x = ((images - jnp.asarray(IMAGENET_MEAN)) / jnp.asarray(IMAGENET_STD)).astype(self.dtype)
+        x = standardised(images, self.dtype)
         layers = {
             "classic": [(width, 7, 2)],
             "deep": [(width // 2, 3, 2), (width // 2, 3, 1), (width, 3, 1)],
@@ -74,3 +71,17 @@ class ResNet(nn.Module):
                 x = Block(self.architecture, width << stage, stride, name=name)(x, live)
             features.append(x)
         return features
+
+
+def timm_layer(ours: str, layers: Collection[str]) -> str:
+    """For example, "stage2_0/unit1/norm" is timm's "layer2.0.bn1"."""
+    *modules, layer = ours.split("/")
+    is_norm, deep = layer == "norm", "stem3/conv" in layers
+    number = int(modules[-1][-1]) if modules[-1] != "shortcut" else 0
+    if modules[0].startswith("stem"):
+        if deep and not (is_norm and number == 3):
+            return f"conv1.{3 * (number - 1) + is_norm}"
+        return "bn1" if is_norm else "conv1"
+    block = re.sub(r"stage(\d)_", r"layer\1.", modules[0])
+    unit = f"{'bn' if is_norm else 'conv'}{number}"
+    return f"{block}.{unit if number else f'downsample.{deep + is_norm}'}"
