@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rotdet.arrays import computed_once
 from rotdet.models import depthwise, winograd
 
 _IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -77,7 +78,20 @@ def _change(given: tuple[Array, Array], moves: tuple[Array, Array]) -> Array:
     return lax.platform_dependent(cpu=by_winograd, default=direct)
 
 
-convolve_3x3.defjvp(lambda given, moves: (convolve_3x3(*given), _change(given, moves)))
+@convolve_3x3.defjvp
+def _derivative(given: tuple[Array, Array], moves: tuple[Array, Array]) -> tuple[Array, Array]:
+    # Or XLA would compute the layer's input again for every tile that reads it.
+    given = computed_once(given[0]), given[1]
+    return convolve_3x3(*given), _change(given, moves)
+
+
+@jax.custom_jvp
+def _gradient_computed_once(y: Array) -> Array:
+    """A CPU transposes a matrix product's gradient, which is slow if it computes it meanwhile."""
+    return y
+
+
+_gradient_computed_once.defjvps(lambda move, y, _: move / lax.stop_gradient(1 + 0 * y))
 
 
 class Conv(nn.Module):
@@ -97,6 +111,8 @@ class Conv(nn.Module):
         kernel = self.param("kernel", self.kernel_init, shape).astype(x.dtype)
         fast = (window, self.stride, x.dtype) == ((3, 3), 1, "float32") and not _plain.get()
         y = convolve_3x3(x, kernel) if fast else _convolve(x, kernel, self.stride)
+        if window == (1, 1) and x.dtype == "float32" and not _plain.get():
+            y = _gradient_computed_once(y)
         if self.use_bias:
             y += self.param("bias", self.bias_init, (self.features,)).astype(x.dtype)
         return y
