@@ -16,10 +16,10 @@ from common import run
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from rotdet.models.backbones import BACKBONES
-from rotdet.models.pretrained import find_weights, import_weights
+from rotdet.models.pretrained import find_weights
 
 TIMM_PROGRAM = """
-import sys, numpy as np, timm, torch
+import re, sys, numpy as np, timm, torch
 from safetensors.torch import load_file, save_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
@@ -28,29 +28,37 @@ images = np.load(f"{folder}/images.npy") / 255
 images = (images - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
 images = torch.tensor(images).float().permute(0, 3, 1, 2)
 model = timm.create_model(name, features_only=True)
+if name.startswith("mobilenet"):  # Ours ends before the last, widening convolution.
+    model.blocks[-1] = torch.nn.Identity()
 if random == "True":
     for norm in (m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)):
         for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
             values.data.uniform_(0.2, 0.6)
         norm.running_var.data += 1
     save_file(model.state_dict(), weights)
-assert not model.load_state_dict(load_file(weights), strict=False).missing_keys
+# To give features, timm flattens the names of some models' stages.
+state = {re.sub(r"^(stem|stages)\\.", r"\\1_", k): v for k, v in load_file(weights).items()}
+assert not model.load_state_dict(state, strict=False).missing_keys
 with torch.no_grad():
-    np.savez(f"{folder}/features.npz", *(x.permute(0, 2, 3, 1) for x in model.eval()(images)[1:]))
+    np.savez(f"{folder}/features.npz", *(x.permute(0, 2, 3, 1) for x in model.eval()(images)[-4:]))
 """
 
 
 def largest_difference(name: str, peer_python: str, random: bool, folder: Path) -> float:
     backbone = BACKBONES[name]
-    images = np.random.default_rng(0).integers(256, size=(2, 131, 160, 3), dtype=np.uint8)
+    # Where timm's ConvNeXt drops a last, partial patch, ours fills it.
+    images = np.random.default_rng(0).integers(
+        256, size=(2, 128 if name == "convnext_tiny" else 131, 160, 3), dtype=np.uint8
+    )
     np.save(folder / "images.npy", images)
     weights = folder / "w.safetensors" if random else find_weights(backbone.hub_name, "imagenet")
-    run(peer_python, "-c", TIMM_PROGRAM, name, weights, folder, random)
+    timm_name = backbone.hub_name.removeprefix("timm/").partition(".")[0]
+    run(peer_python, "-c", TIMM_PROGRAM, timm_name, weights, folder, random)
 
     network = backbone.make()
     shapes = jax.eval_shape(network.init, jax.random.key(0), images)
     wanted = flatten_dict({kind: {"backbone": tree} for kind, tree in shapes.items()}, sep="/")
-    nested = unflatten_dict(import_weights(weights, wanted), sep="/")
+    nested = unflatten_dict(backbone.read_weights(weights, wanted), sep="/")
     ours = jax.jit(network.apply)({kind: tree["backbone"] for kind, tree in nested.items()}, images)
     theirs = np.load(folder / "features.npz").values()
     return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours, theirs, strict=True))

@@ -103,9 +103,10 @@ def model_gradients(
 
     @jax.jit
     def measure(variables: Any, batch: Any) -> Any:
-        head = dataclasses.replace(
-            detector.head_outputs(variables, batch["image"])[-1], regression=regression
-        )
+        heads = detector.head_outputs(variables, batch["image"])
+        # A second look has outputs of another kind, so the head before it is inspected.
+        head = [h for h in heads if h.regression.outputs == regression.outputs][-1]
+        head = dataclasses.replace(head, regression=regression)
         match = head.match(batch)
         values, pullback = jax.vjp(
             lambda o: dataclasses.replace(head, outputs=o).box_losses(batch, match), head.outputs

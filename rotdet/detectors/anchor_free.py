@@ -1,4 +1,4 @@
-"""The default detector: one prediction per cell, assigned dynamically and scored by quality."""
+"""The default detector: one box per cell, assigned dynamically, and a second look at the best."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,12 +11,23 @@ from jaxtyping import Int
 from rotdet.detectors.anchors import namespace_for
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
-from rotdet.detectors.quality import QualityOutput
+from rotdet.detectors.quality import QualityOutput, VotingOutput
+from rotdet.detectors.second_look import SecondLook
+from rotdet.errors import InputError
 from rotdet.models.fpn import DeepFPN
+from rotdet.models.heads import SharedHead
+from rotdet.models.layers import whitened
+from rotdet.options import Option
 
 _THINNEST_AT_STRIDE_8 = 6  # Pixels.
 # The backbone's stages and the head's width, for the backbone of each `model.size`.
-_SHAPES = {"light": (3, 48), "resnet18": (3, 48), "resnet34": (4, 128), "resnet50": (4, 192)}
+_SHAPES = {
+    "light": (3, 48),
+    "mobilenetv4": (3, 64),
+    "resnet18": (3, 64),
+    "convnext_short": (3, 96),
+    "convnext_tiny": (4, 128),
+}
 
 
 def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
@@ -35,21 +46,45 @@ def _neighbours(grids: list[tuple[int, ...]]) -> Int[np.ndarray, "anchors 9"]:
 class AnchorFree(Network):
     """Its one anchor per cell gives only the units and the starting size of that cell's box."""
 
+    feature_norms: bool
+    shared_tower: bool
+    second_look: int  # The width of its layers, or 0 for none.
+
     @nn.compact
     def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
-        maps = self.pyramid(images, targets)
-        neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
-        output = self.dense_head(maps, self.regression)
-        return [QualityOutput(**vars(output), neighbours=jnp.asarray(neighbours))]
+        live, levels = targets is not None, self.neck.pyramid_levels
+        features = self.backbone(images, live)
+        if self.feature_norms:
+            for index in range(levels[0] - 2, len(features)):  # The first is at level 2.
+                features[index] = whitened(features[index], live, f"feature_norm{index + 2}")
+        maps = self.neck(features)
+        if not self.shared_tower:
+            first = self.dense_head(maps, self.regression)
+        else:
+            sizes = self.anchors.per_cell, self.classes, self.regression.size
+            logits, outputs, cells = SharedHead(self.towers, *sizes, name="head")(maps)
+            first = self.on_cells(maps, logits, outputs, self.regression)
+        if not self.second_look:
+            neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
+            return [VotingOutput(**vars(first), neighbours=jnp.asarray(neighbours))]
+        look = SecondLook(self.second_look, self.classes, 2 ** levels[0], name="second_look")
+        return [QualityOutput(**vars(first)), look(first, cells, maps[0], targets)]
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
-    stages, width = _SHAPES.get(model["backbone"], (4, 256 if facts.heavy else 64))
+    stages, width = _SHAPES.get(model["backbone"], (4, 128 if facts.heavy else 64))
+    can_look = model["shared_tower"] and not facts.quads
+    if model.get("second_look") and not can_look:
+        raise InputError(
+            "model.second_look needs model.shared_tower, and a loss on boxes rather than on "
+            "corners. Set it to 0."
+        )
     return {
+        "second_look": 2 * model.get("width", width) if can_look else 0,
         "assignment": "dynamic",
         "stages": stages,
         "width": width,
-        "tower_depth": 2,
+        "tower_depth": 2 if facts.heavy else 1,
         "tower_norm": True,
         "anchor_size": 4.0,
         "anchor_scales": 1,
@@ -72,6 +107,12 @@ DETECTOR = DetectorType(
         "augment.plain_finish": 0.3,
         "train.average": 0.03,
     },
+    options={
+        "feature_norms": Option(bool, True),
+        "shared_tower": Option(bool, True),
+        "second_look": Option(int, low=0, high=4096),
+    },
     neck=DeepFPN,
+    scales_to_objects=True,
     learns_cut_objects=True,
 )

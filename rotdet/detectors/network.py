@@ -60,13 +60,17 @@ class Network(nn.Module):
     @nn.nowrap
     def dense_head(self, maps: list[Array], regression: Regression) -> HeadOutput:
         """A head's predictions for the anchors of every cell."""
-        anchors, pyramid_levels = self.anchors, self.neck.pyramid_levels
-        head = DenseHead(self.towers, anchors.per_cell, self.classes, regression.size, name="head")
-        boxes, strides = (
-            anchors.for_maps(pyramid_levels, maps),
-            anchors.strides(pyramid_levels, maps),
-        )
-        return HeadOutput(*head(maps), boxes, regression, self.rule(), strides)
+        sizes = self.anchors.per_cell, self.classes, regression.size
+        return self.on_cells(maps, *DenseHead(self.towers, *sizes, name="head")(maps), regression)
+
+    @nn.nowrap
+    def on_cells(
+        self, maps: list[Array], logits: Array, outputs: Array, regression: Regression
+    ) -> HeadOutput:
+        """Those predictions, with their anchors and the rule that assigns them."""
+        levels = self.neck.pyramid_levels
+        anchors, strides = self.anchors.for_maps(levels, maps), self.anchors.strides(levels, maps)
+        return HeadOutput(logits, outputs, anchors, regression, self.rule(), strides)
 
 
 class Facts(NamedTuple):
@@ -75,6 +79,7 @@ class Facts(NamedTuple):
     heavy: bool  # Whether the backbone is large enough for the papers' head.
     crop_size: int
     thickness: float  # The short side of the median object, in the network's pixels.
+    quads: bool = False  # Whether the loss is on corners.
 
 
 class DetectorType(NamedTuple):
@@ -85,3 +90,4 @@ class DetectorType(NamedTuple):
     options: Mapping[str, Option] = {}  # Further `model.` settings: the fields of its `network`.
     neck: Callable[[int, tuple[int, ...]], nn.Module] = FPN
     learns_cut_objects: bool = False  # Then crops need not hold the largest objects whole.
+    scales_to_objects: bool = False  # Or else the size of fitted images follows only their own.

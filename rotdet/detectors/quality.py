@@ -1,4 +1,4 @@
-"""A head whose scores rank boxes by quality, and whose neighbouring cells vote on each box."""
+"""Heads whose scores rank boxes by quality."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from rotdet import geometry, losses
 from rotdet.detectors.assignment import IGNORED
 from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
 
-_AGREEMENT = 0.6  # The IoU from which a neighbouring cell is taken to see the same object.
+_AGREEMENT = 0.6  # The IoU from which another box is taken to see the same object.
 _CLASS_WEIGHT = 5.5  # Lets each box loss keep the weight that it has beside the focal loss.
 
 
@@ -25,9 +25,27 @@ def _mean_box(boxes: Float[Array, "*batch n 5"], weights: Float[Array, "*batch n
     return jnp.stack([(shares * values).sum(axis=-1) for values in aligned], axis=-1)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+def voted(boxes: Float[Array, "*batch n 5"], logits: Float[Array, "*batch n"]) -> Array:
+    """The mean of the first box and those that agree with it, in which the best count most."""
+    agree = geometry.iou(boxes[..., :1, :], boxes) > _AGREEMENT
+    is_first = jnp.arange(logits.shape[-1]) == 0
+    return _mean_box(boxes, jax.nn.sigmoid(logits) ** 4 * agree + 1e-20 * is_first)
+
+
 class QualityOutput(HeadOutput):
-    """Its scores are trained towards the IoU of their boxes, so they rank boxes by quality."""
+    """Its scores are trained towards the IoU of their boxes."""
+
+    def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
+        rows = jnp.maximum(match, 0)
+        quality = geometry.iou(take_rows(batch["boxes"], rows), self.boxes()) * (match >= 0)
+        wanted = jax.nn.one_hot(take_rows(batch["labels"], rows), self.logits.shape[-1])
+        values = losses.quality_focal(self.logits, wanted * quality[..., None])
+        return _CLASS_WEIGHT * jnp.sum(values * (match != IGNORED)[..., None]), jnp.sum(match >= 0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VotingOutput(QualityOutput):
+    """Neighbouring cells vote on each box."""
 
     neighbours: Int[Array, "anchors 9"]  # Each anchor itself, then those of the cells around it.
 
@@ -39,12 +57,4 @@ class QualityOutput(HeadOutput):
         boxes = super().shapes(voters, labels)
         logits = self.logits.reshape(rows.shape[0], -1)
         logits = take_rows(logits, voters * self.logits.shape[-1] + labels[..., None])
-        agree = geometry.iou(boxes[..., :1, :], boxes) > _AGREEMENT
-        return _mean_box(boxes, jax.nn.sigmoid(logits) ** 4 * agree + 1e-20 * (jnp.arange(9) == 0))
-
-    def class_loss(self, batch: Batch, match: Array) -> tuple[Array, Array]:
-        rows = jnp.maximum(match, 0)
-        quality = geometry.iou(take_rows(batch["boxes"], rows), self.boxes()) * (match >= 0)
-        wanted = jax.nn.one_hot(take_rows(batch["labels"], rows), self.logits.shape[-1])
-        values = losses.quality_focal(self.logits, wanted * quality[..., None])
-        return _CLASS_WEIGHT * jnp.sum(values * (match != IGNORED)[..., None]), jnp.sum(match >= 0)
+        return voted(boxes, logits)

@@ -70,11 +70,20 @@ class Sizing:
         return size[0] * size[1] * self.scale_for(size) ** 2
 
 
-def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: float) -> Sizing:
-    """Mode "fit" resizes whole images, "tile" cuts them up at `scale`, and "auto" picks one.
+def thin_share(samples: Sequence[Sample]) -> float:
+    """The share of their image's longest side that a quarter of the objects are thinner than."""
+    scaled = [s.corners[~s.ignore] / max(s.size or (1,)) for s in samples]
+    return float(np.quantile(geometry.from_points(np.concatenate(scaled))[:, 3], 0.25))
 
-    It picks tiles when images are large and fitting would leave a quarter of the objects too thin.
-    """
+
+def needs_tiles(samples: Sequence[Sample], image_size: float) -> bool:
+    """Whether the images are large, and fitting would leave a quarter of the objects too thin."""
+    usual = np.median([max(sample.size or (0,)) for sample in samples])
+    return usual > _MUCH_LARGER * image_size and thin_share(samples) * image_size < _SMALLEST_SIDE
+
+
+def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: float) -> Sizing:
+    """Mode "fit" resizes whole images, "tile" cuts them up at `scale`, and "auto" picks one."""
     if mode not in ("auto", "fit", "tile"):
         raise unknown("data.resize", mode, ["auto", "fit", "tile"])
     longest = np.array([max(sample.size or (0,)) for sample in samples])
@@ -83,9 +92,7 @@ def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: 
     owner = np.repeat(np.arange(len(samples)), [len(corners) for corners in counted])
     usual = float(np.median(longest))
     if mode == "auto":
-        fitted_sides = boxes[:, 3] * image_size / longest[owner]
-        too_thin = np.quantile(fitted_sides, 0.25) < _SMALLEST_SIDE
-        mode = "tile" if too_thin and usual > _MUCH_LARGER * image_size else "fit"
+        mode = "tile" if needs_tiles(samples, image_size) else "fit"
     if mode == "tile":
         sizing = Sizing(image_size, scale, (), 0)
     else:

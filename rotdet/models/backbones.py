@@ -24,8 +24,8 @@ def stage_by_name(layer: str) -> int:
     return int(found[1] or 0)
 
 
-def _timm(timm_layer: Callable[..., str]) -> Callable[..., dict[str, Any]]:
-    return functools.partial(import_weights, timm_layer=timm_layer)
+def _timm(timm_layer: Callable[..., str], **options: bool) -> Callable[..., dict[str, Any]]:
+    return functools.partial(import_weights, timm_layer=timm_layer, **options)
 
 
 class Backbone(NamedTuple):
@@ -44,6 +44,7 @@ def _resnet(depths: tuple[int, int, int, int], hub_name: str = "", **layout: Any
     return Backbone(functools.partial(ResNet, architecture), architecture.bottleneck, hub_name)
 
 
+_CONVNEXT = "timm/convnext_tiny.fb_in22k_ft_in1k"
 _DEEP = functools.partial(_resnet, bottleneck=True)
 _V1D = functools.partial(_DEEP, stem="deep")
 
@@ -55,11 +56,14 @@ BACKBONES = {
         hub_name="timm/mobilenetv4_conv_small.e2400_r224_in1k",
         read_weights=_timm(mobilenet.timm_layer),
     ),
+    # ConvNeXt-Tiny, with only the first three of the nine blocks of its third stage.
+    "convnext_short": Backbone(
+        functools.partial(convnext.ConvNeXt, (3, 3, 3, 3)),
+        hub_name=_CONVNEXT,
+        read_weights=_timm(convnext.timm_layer, shortened=True),
+    ),
     "convnext_tiny": Backbone(
-        convnext.ConvNeXt,
-        heavy=True,
-        hub_name="timm/convnext_tiny.fb_in22k_ft_in1k",
-        read_weights=_timm(convnext.timm_layer),
+        convnext.ConvNeXt, True, _CONVNEXT, read_weights=_timm(convnext.timm_layer)
     ),
     "resnet18": _resnet((2, 2, 2, 2), "timm/resnet18.tv_in1k"),
     "resnet34": _resnet((3, 4, 6, 3), "timm/resnet34.a1_in1k"),
@@ -72,4 +76,9 @@ BACKBONES = {
 }
 
 # `model.size` is another way to name one of these.
-SIZES = {"nano": "light", "small": "resnet18", "medium": "resnet34", "large": "resnet50"}
+SIZES = {
+    "nano": "light",
+    "small": "mobilenetv4",
+    "medium": "convnext_short",
+    "large": "convnext_tiny",
+}

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, UInt8
 
 from rotdet.models.layers import Conv, Depthwise, precision_for, standardised
 
-_WIDTH, _DEPTHS = 96, (3, 3, 9, 3)
+_WIDTH = 96
 
 
 def _norm(x: Array, name: str) -> Array:
@@ -34,6 +34,7 @@ class Block(nn.Module):
 class ConvNeXt(nn.Module):
     """RGB bytes to the features of its first `stages` stages, at strides 4 to 32."""
 
+    depths: tuple[int, int, int, int] = (3, 3, 9, 3)
     frozen_norms: bool = True  # It has no batch norms.
     dtype: str = "float32"
     stages: int = 4
@@ -44,7 +45,7 @@ class ConvNeXt(nn.Module):
     ) -> list[Float[Array, "batch rows columns channels"]]:
         x = _norm(_patches(standardised(images, self.dtype), _WIDTH, 4, "stem"), "stem_norm")
         features = []
-        for stage, depth in enumerate(_DEPTHS[: self.stages], 1):
+        for stage, depth in enumerate(self.depths[: self.stages], 1):
             if stage > 1:
                 x = _patches(_norm(x, f"stage{stage}_norm"), 2 * x.shape[-1], 2, f"stage{stage}")
             for index in range(depth):

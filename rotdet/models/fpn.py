@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from rotdet.models.layers import Conv
+from rotdet.models.layers import Conv, activated
 
 
 def _enlarged(x: Array, like: Array) -> Array:
@@ -55,8 +55,7 @@ class DeepFPN(nn.Module):
     @nn.compact
     def __call__(self, features: list[Array]) -> list[Array]:
         def layer(x: Array, name: str, stride: int = 1) -> Array:
-            x = Conv(self.width, stride=stride, name=name)(x)
-            return nn.relu(nn.LayerNorm(dtype=x.dtype, name=f"{name}_norm")(x))
+            return activated(Conv(self.width, stride=stride, name=name)(x), f"{name}_norm")
 
         finest, deepest = self.pyramid_levels[0], len(features) + 1
         maps = {}

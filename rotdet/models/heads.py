@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from rotdet.models.layers import Conv
 
-_PRIOR = 0.01  # The score of every anchor before training.
+_FIRST_LOGIT = math.log(0.01 / 0.99)  # Before training, every anchor scores 0.01.
 
 
 class Towers(NamedTuple):
@@ -17,6 +17,18 @@ class Towers(NamedTuple):
 
     depth: int = 4
     normalised: bool = False
+
+
+def _hidden(maps: list[Array], layers: Towers, init: nn.initializers.Initializer) -> list[Array]:
+    for index in range(layers.depth):
+        hidden = Conv(maps[0].shape[-1], kernel_init=init, name=f"hidden{index}")
+        maps = [hidden(x) for x in maps]
+        if layers.normalised:
+            # Per pixel, so that a crop, a tile and a whole image are treated alike.
+            norm = nn.LayerNorm(dtype=maps[0].dtype, name=f"norm{index}")
+            maps = [norm(x) for x in maps]
+        maps = [nn.relu(x) for x in maps]
+    return maps
 
 
 class Tower(nn.Module):
@@ -29,17 +41,8 @@ class Tower(nn.Module):
 
     @nn.compact
     def __call__(self, maps: list[Array]) -> Float[Array, "batch anchors size"]:
-        width = maps[0].shape[-1]
         # The papers' 0.01 at their width of 256; narrower towers would fade the signal with it.
-        hidden_init = nn.initializers.normal(0.01 * 256 / width)
-        for index in range(self.layers.depth):
-            hidden = Conv(width, kernel_init=hidden_init, name=f"hidden{index}")
-            maps = [hidden(x) for x in maps]
-            if self.layers.normalised:
-                # Per pixel, so that a crop, a tile and a whole image are treated alike.
-                norm = nn.LayerNorm(dtype=maps[0].dtype, name=f"norm{index}")
-                maps = [norm(x) for x in maps]
-            maps = [nn.relu(x) for x in maps]
+        maps = _hidden(maps, self.layers, nn.initializers.normal(0.01 * 256 / maps[0].shape[-1]))
         output = Conv(
             self.anchors * self.size,
             kernel_init=nn.initializers.normal(0.01),
@@ -62,10 +65,34 @@ class DenseHead(nn.Module):
     def __call__(
         self, maps: list[Array]
     ) -> tuple[Float[Array, "batch anchors classes"], Float[Array, "batch anchors size"]]:
-        bias = math.log(_PRIOR / (1 - _PRIOR))
         shape = self.towers, self.anchors
-        logits = Tower(*shape, self.classes, bias, name="classes")(maps)
+        logits = Tower(*shape, self.classes, _FIRST_LOGIT, name="classes")(maps)
         return logits, Tower(*shape, self.box_size, name="boxes")(maps)
+
+
+class SharedHead(nn.Module):
+    """`DenseHead` with one tower for classes and boxes, at under half the cost.
+
+    It also gives each anchor's features.
+    """
+
+    towers: Towers
+    anchors: int
+    classes: int
+    box_size: int
+
+    @nn.compact
+    def __call__(self, maps: list[Array]) -> tuple[Array, Array, Array]:
+        count, width = maps[0].shape[0], maps[0].shape[-1]
+        maps = _hidden(maps, self.towers, nn.initializers.xavier_uniform())
+        cells = jnp.concatenate([x.reshape(count, -1, 1, width) for x in maps], axis=1)
+        x = nn.relu(Conv(self.anchors * (3 * width // 2), 1, name="dense")(cells))
+        x = x.reshape(count, -1, 1, 3 * width // 2)
+        init = nn.initializers.normal(0.01)
+        y = Conv(self.classes + self.box_size, 1, kernel_init=init, name="output")(x)
+        y = y[:, :, 0].astype(jnp.float32)
+        own = cells.repeat(self.anchors, axis=1)[:, :, 0]
+        return y[..., : self.classes] + _FIRST_LOGIT, y[..., self.classes :], own
 
 
 class RoiHead(nn.Module):

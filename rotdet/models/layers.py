@@ -135,6 +135,11 @@ class Depthwise(nn.Module):
         return y
 
 
+def activated(x: Array, name: str) -> Array:
+    """A norm and a ReLU. The norm is per pixel, so a crop and a whole image are treated alike."""
+    return nn.relu(nn.LayerNorm(dtype=x.dtype, name=name)(x))
+
+
 def _shared_axis() -> str | None:
     """AXIS inside a pmap that names it, and None anywhere else."""
     try:
@@ -142,6 +147,12 @@ def _shared_axis() -> str | None:
     except NameError:
         return None
     return AXIS
+
+
+def whitened(x: Array, live: bool, name: str) -> Array:
+    """A batch norm that learns nothing, for pretrained channels of very unlike scales."""
+    options: dict[str, Any] = {"use_bias": False, "use_scale": False, "axis_name": _shared_axis()}
+    return nn.BatchNorm(not live, momentum=0.97, dtype=x.dtype, name=name, **options)(x)
 
 
 class ConvNorm(nn.Module):

@@ -44,11 +44,15 @@ def _block(name: str) -> re.Match[str] | None:
 
 
 def import_weights(
-    path: Path, wanted: Mapping[str, Any], timm_layer: Callable[[str, Collection[str]], str]
+    path: Path,
+    wanted: Mapping[str, Any],
+    timm_layer: Callable[[str, Collection[str]], str],
+    shortened: bool = False,
 ) -> dict[str, np.ndarray]:
     """Values for a detector's backbone variables, whose names and shapes `wanted` gives.
 
     `timm_layer` gives timm's name for a layer of the backbone, and is shown all of its layers.
+    Only a `shortened` backbone may leave out some of the blocks of a stage.
     """
     try:
         theirs = load_file(path)
@@ -69,7 +73,7 @@ def import_weights(
         if block := _block(source):
             blocks.add(block.groups())
     stages = {stage for stage, _ in blocks}  # The last ones may be left out.
-    for name in theirs:
+    for name in () if shortened else theirs:
         if (block := _block(name)) and block[1] in stages and block.groups() not in blocks:
             raise InputError(f"{path}: holds a deeper network (it has {name}). {_OTHER_BACKBONE}")
     return weights

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from rotdet.data.records import Sample
+from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.network import DetectorType, Facts
 from rotdet.errors import InputError
-from rotdet.images.tiling import Sizing, choose_sizing
+from rotdet.images.tiling import Sizing, choose_sizing, needs_tiles, thin_share
 from rotdet.losses.common import choose
 from rotdet.models.backbones import BACKBONES, SIZES
 from rotdet.settings.hardware import Hardware
-from rotdet.settings.schema import section
+from rotdet.settings.schema import own_options, section
 from rotdet.settings.statistics import LabelStatistics
 
 Values = dict[str, Any]
@@ -30,6 +31,11 @@ _ACCELERATOR_BATCH = 8
 _MOST_RATE_GROWTH = 4
 _LONGEST_WARMUP = 0.5  # The share of a run that train.least_warmup_steps may claim.
 _LARGE_GPU_GIGABYTES = 24
+_USUAL_MINUTES, _COMPILING_MINUTES = 10, 1.5
+_MEDIUM_WORK, _LARGE_WORK = 120, 600
+# The logarithm of the work, and the pixels across that all but a quarter of the objects then get.
+_THICKNESS_BY_WORK = np.log([4, 30, _LARGE_WORK]), (11, 14, 20)
+_FITTED_SIDES = 256, 1024
 _LEAST_TURN = 20.0
 _UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.
 
@@ -39,13 +45,23 @@ def _fill(values: Values, name: str, **chosen: Any) -> None:
         values.setdefault(f"{name}.{key}", value)
 
 
-def choose_backbone(values: Values, hardware: Hardware) -> None:
-    if hardware.dtype == "float32":  # A CPU, or a GPU as old as a T4.
-        size = "small"
+def _work(values: Values, hardware: Hardware) -> float:
+    """Roughly how much training the run allows, in minutes of a laptop's two cores."""
+    if hardware.platform == "cpu":
+        return values.get("train.minutes", _USUAL_MINUTES)
+    if hardware.dtype == "float32":  # A GPU as old as a T4.
+        speed = 8
     elif hardware.platform == "gpu" and hardware.gigabytes < _LARGE_GPU_GIGABYTES:
-        size = "medium"
+        speed = 40
     else:
-        size = "large"
+        speed = 200
+    minutes = values.get("train.minutes", _USUAL_MINUTES) - _COMPILING_MINUTES
+    return speed * hardware.devices * minutes
+
+
+def choose_backbone(values: Values, hardware: Hardware) -> None:
+    work = _work(values, hardware)
+    size = "small" if work < _MEDIUM_WORK else "medium" if work < _LARGE_WORK else "large"
     _fill(values, "model", backbone=SIZES[size], dtype=hardware.dtype)
     name = values["model.backbone"]
     hub_name = choose("model.backbone", name, BACKBONES).hub_name
@@ -56,10 +72,19 @@ def choose_backbone(values: Values, hardware: Hardware) -> None:
     _fill(values, "model", frozen_norms=pretrained, frozen_stages=2 if pretrained else 0)
 
 
-def choose_scale(values: Values, samples: Sequence[Sample]) -> Sizing:
-    usual = np.median([max(sample.size or (0,)) for sample in samples])
-    most = 800 if BACKBONES[values["model.backbone"]].heavy else 512
-    _fill(values, "data", image_size=int(np.clip(32 * math.ceil(usual / 32), 64, most)))
+def choose_scale(
+    values: Values, samples: Sequence[Sample], detector: DetectorType, hardware: Hardware
+) -> Sizing:
+    usual = float(np.median([max(sample.size or (0,)) for sample in samples]))
+    side = min(usual, 800 if BACKBONES[values["model.backbone"]].heavy else 512)
+    if detector.scales_to_objects and values["data.resize"] != "tile":
+        # Small images train fast, and the time that is left is best spent on finer detail.
+        thickness = np.interp(np.log(max(_work(values, hardware), 1)), *_THICKNESS_BY_WORK)
+        needed = thickness / max(thin_share(samples), 1e-9)
+        fitted = min(usual, float(np.clip(needed, *_FITTED_SIDES)))
+        if values["data.resize"] == "fit" or not needs_tiles(samples, fitted):
+            side = fitted
+    _fill(values, "data", image_size=max(64, 32 * math.ceil(side / 32)))
     data = section(values, "data")
     sizing = choose_sizing(samples, data["image_size"], data["resize"], data["scale"])
     values["data.resize"] = "fit" if sizing.fit_range else "tile"
@@ -88,7 +113,9 @@ def choose_crops(
 
 def choose_head(values: Values, labels: LabelStatistics, detector: DetectorType) -> None:
     heavy = BACKBONES[values["model.backbone"]].heavy
-    facts = Facts(heavy, values["data.crop_size"], float(np.median(labels.boxes[:, 3])))
+    loss = None if values["loss.function"] else LOSSES[values["loss.name"]]
+    quads = bool(loss and loss.regression(1, own_options(values, "loss")).quads)
+    facts = Facts(heavy, values["data.crop_size"], float(np.median(labels.boxes[:, 3])), quads)
     _fill(
         values,
         "model",

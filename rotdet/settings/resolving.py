@@ -45,7 +45,7 @@ def resolve(
     values = {key: value for key, value in values.items() if key in OPTIONS} | options
 
     choices.choose_backbone(values, hardware)
-    sizing = choices.choose_scale(values, samples)
+    sizing = choices.choose_scale(values, samples, detector, hardware)
     labels = LabelStatistics.of(samples, sizing)
     choices.choose_crops(values, labels, sizing, detector, hardware.platform == "cpu")
     choices.choose_head(values, labels, detector)

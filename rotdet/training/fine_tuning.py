@@ -22,7 +22,7 @@ def _carry_classes(
     ]
     if "/classes/" in name:  # Each anchor's classes in turn.
         width, width_then = len(ours), len(theirs)
-    else:  # A region head's classes, then its background and box.
+    else:  # The classes come first, then any background, and the box.
         width, width_then = fresh.shape[-1], trained.shape[-1]
         pairs += zip(range(len(ours), width), range(len(theirs), width_then), strict=False)
     result, source = fresh.reshape(-1, width).copy(), trained.reshape(-1, width_then)
@@ -39,7 +39,7 @@ def transferred(fresh: Mapping[str, np.ndarray], model: str, classes: Sequence[s
     variables = {}
     for name, start in fresh.items():
         trained = weights.variables.get(name)
-        if trained is not None and re.search("/(classes|head)/output/", name):
+        if trained is not None and re.search("/(classes|head|second_look)/output/", name):
             trained = _carry_classes(name, start, trained, classes, run.classes)
         if trained is None or trained.shape != start.shape:
             if "/output/" not in name:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 
 from rotdet.detectors.network import Network
@@ -42,10 +43,12 @@ def divided(variables: Variables, model: ModelSettings) -> tuple[Variables, Vari
         if not name.startswith("params/") or not (layer := backbone_layer(name)):
             return name.startswith("params/")
         is_norm = f"batch_stats/backbone/{layer.rpartition('/')[0]}/mean" in variables
+        # Like a norm, a depthwise filter acts on one channel. Its gradient is dear on any device.
+        depthwise = np.shape(variables[name])[2:3] == (1,)
         # The stem is the first stage that `frozen_stages` counts.
         stage_of = BACKBONES[model.backbone].stage_of
         early = model.frozen_stages and stage_of(layer) < model.frozen_stages
-        return not (early or (model.frozen_norms and is_norm))
+        return not (early or (model.frozen_norms and (is_norm or depthwise)))
 
     trained = {name: value for name, value in variables.items() if is_trained(name)}
     return trained, {name: value for name, value in variables.items() if name not in trained}

@@ -26,6 +26,11 @@ _ADDED_IN_4: dict[str, Any] = {
     "train.sum_boxes": False,
 }
 _ADDED_TO_DETECTORS_IN_4: dict[str, dict[str, Any]] = {
+    "anchor_free": {
+        "model.feature_norms": False,
+        "model.shared_tower": False,
+        "model.second_look": 0,
+    },
     "r3det": {"model.refinement": "convolved", "model.joint_boxes": False},
 }
 _ADDED_IN_2 = {
