@@ -34,7 +34,7 @@ _LARGE_GPU_GIGABYTES = 24
 _USUAL_MINUTES, _COMPILING_MINUTES = 10, 1.5
 _MEDIUM_WORK, _LARGE_WORK = 120, 600
 # The logarithm of the work, and the pixels across that all but a quarter of the objects then get.
-_THICKNESS_BY_WORK = np.log([4, 30, _LARGE_WORK]), (11, 14, 20)
+_THICKNESS_BY_WORK = np.log([_USUAL_MINUTES, 60, _LARGE_WORK]), (11, 14, 20)
 _FITTED_SIDES = 256, 1024
 _LEAST_TURN = 20.0
 _UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.

@@ -10,7 +10,7 @@ from rotdet.detectors.anchors import Anchors
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted
 from rotdet.detectors.dynamic import assign_dynamically
 from rotdet.detectors.own_loss import make_regression
-from rotdet.detectors.quality import QualityOutput
+from rotdet.detectors.quality import VotingOutput
 from tests.geometry.platforms import take_accelerators_branch
 from tests.support import polygon, polygon_iou, random_boxes
 
@@ -75,6 +75,6 @@ def test_a_box_is_the_mean_of_the_neighbouring_cells_that_agree():
     deltas = np.c_[(wanted - anchors)[:, :2] / 32, np.log(wanted[:, 2:4] / 32), wanted[:, 4]]
     parts = (jnp.asarray(x)[None] for x in (np.zeros((9, 1)), deltas, anchors))
     neighbours = jnp.asarray(_neighbours([(3, 3, 1)]))
-    stage = QualityOutput(*parts, make_regression("kld"), assign_dynamically, neighbours=neighbours)
+    stage = VotingOutput(*parts, make_regression("kld"), assign_dynamically, neighbours=neighbours)
     boxes = jax.jit(stage.shapes)(jnp.array([[4]]), jnp.array([[0]]))
     np.testing.assert_allclose(boxes[0, 0], [13, 12, 41, 10, 0.1], atol=1e-4)

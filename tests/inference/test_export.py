@@ -229,7 +229,9 @@ def with_random_weights(config, *settings):
 @pytest.mark.parametrize(
     ("model", "batch"),
     [
-        (["default", "model.max_level=6"], None),
+        (["default", "model.max_level=6", "model.second_look=0"], None),
+        (["default", "model.backbone=mobilenetv4"], None),
+        (["default", "model.backbone=convnext_short", "model.stages=2"], "any"),
         (["r3det", "loss.name=dcl", "model.backbone=resnet50d", "model.stages=2"], "any"),
         (["rsdet2"], None),
     ],

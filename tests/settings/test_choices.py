@@ -1,8 +1,13 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 from rotdet import build_detector, geometry, load_config
 from rotdet.labels.formats import dota
+from rotdet.settings.hardware import Hardware
+from rotdet.settings.loading import asked_in
+from rotdet.settings.resolving import resolve
 from rotdet.settings.schema import nested
 from tests.support import sample, write_tree
 
@@ -43,3 +48,22 @@ def test_a_rare_class_of_large_objects_gets_room_and_balancing(tmp_path):
     assert config["data"]["balance"] and abs(config["data"]["crop_size"] - 300) <= 16
     assert config["model"]["max_level"] == 6
     assert not planned(tmp_path / "b", (20, 10), 90, np.arange(200) % 2)["data"]["balance"]
+
+
+@pytest.mark.parametrize(
+    ("side", "thickness", "minutes", "expected"),
+    [
+        (1200, 40, 4, ("fit", 352)),  # 11 px of 330, rounded up.
+        (1200, 40, 60, ("fit", 448)),  # 14 px of 420.
+        (1200, 200, 4, ("fit", 256)),
+        (500, 5, 4, ("fit", 512)),  # Images are not enlarged.
+        (1280, 12, 4, ("fit", 1024)),
+        (4000, 12, 4, ("tile", 512)),
+    ],
+)
+def test_the_scale_follows_the_objects_and_the_time(side, thickness, minutes, expected):
+    boxes = np.array([[250.0, 250, 3 * thickness, thickness, turn] for turn in range(4)])
+    image = dataclasses.replace(sample(geometry.to_corners(boxes)), size=(side, side))
+    asked = asked_in(load_config("default", [f"train.minutes={minutes}"]))
+    data = resolve(asked, [image], Hardware())[0].data
+    assert (data.resize, data.image_size) == expected

@@ -56,8 +56,8 @@ def test_the_papers_detectors_resolve_as_in_version_0_2_1(tmp_path):
 
 
 def test_a_size_and_its_backbone_are_one_network():
-    assert resolved("default", "model.size=small") == resolved("default", "model.backbone=resnet18")
-    assert resolved("retinanet", "model.size=nano").model.backbone == "light"
+    assert resolved("default", "model.size=nano") == resolved("default", "model.backbone=light")
+    assert resolved("retinanet", "model.size=small").model.backbone == "mobilenetv4"
 
 
 def test_what_the_user_sets_beats_the_initial_model_and_changes_nothing_else():
@@ -171,16 +171,16 @@ def test_a_class_that_the_data_lacks_is_refused_unless_a_published_row_names_it(
 @pytest.mark.parametrize(
     ("hardware", "images", "expected"),
     [
-        (Hardware(), 928, ("resnet18", "float32", 8, 0.2 / 48, 5000)),
-        (T4, 928, ("resnet18", "float32", 8, 0.2 / 48, 4200)),
-        (Hardware("gpu", 1, "8.9", 16.5), 928, ("resnet34", "bfloat16", 8, 0.2 / 128, 4200)),
-        (H100, 928, ("resnet50", "bfloat16", 8, 0.2 / 192, 4200)),
-        (H100._replace(devices=8), 928, ("resnet50", "bfloat16", 32, 0.4 / 192, 1000)),
-        (H100._replace(devices=8), 20_000, ("resnet50", "bfloat16", 64, 0.5657 / 192, 11_200)),
+        (Hardware(), 928, ("mobilenetv4", "float32", 8, 0.2 / 64, 5000)),
+        (T4, 928, ("mobilenetv4", "float32", 8, 0.2 / 64, 4200)),
+        (Hardware("gpu", 1, "8.9", 16.5), 928, ("convnext_short", "bfloat16", 8, 0.2 / 96, 4200)),
+        (H100, 928, ("convnext_tiny", "bfloat16", 8, 0.2 / 128, 4200)),
+        (H100._replace(devices=8), 928, ("convnext_tiny", "bfloat16", 32, 0.4 / 128, 1000)),
+        (H100._replace(devices=8), 20_000, ("convnext_tiny", "bfloat16", 64, 0.5657 / 128, 11_200)),
         # A v4-32 has 16 chips, and each is one device.
-        (Hardware("tpu", 16), 928, ("resnet50", "bfloat16", 32, 0.4 / 192, 1000)),
-        (Hardware("tpu", 16), 20_000, ("resnet50", "bfloat16", 128, 0.8 / 192, 5600)),
-        (Hardware("tpu", 128), 928, ("resnet50", "bfloat16", 128, 0.8 / 192, 300)),
+        (Hardware("tpu", 16), 928, ("convnext_tiny", "bfloat16", 32, 0.4 / 128, 1000)),
+        (Hardware("tpu", 16), 20_000, ("convnext_tiny", "bfloat16", 128, 0.8 / 128, 5600)),
+        (Hardware("tpu", 128), 928, ("convnext_tiny", "bfloat16", 128, 0.8 / 128, 300)),
     ],
 )
 def test_the_hardware_chooses_model_precision_batch_rate_and_length(hardware, images, expected):
@@ -188,6 +188,22 @@ def test_the_hardware_chooses_model_precision_batch_rate_and_length(hardware, im
     model, train = settings.model, settings.train
     rate = pytest.approx(train.learning_rate, rel=1e-3)
     assert (model.backbone, model.dtype, train.batch_size, rate, train.steps) == expected
+
+
+@pytest.mark.parametrize(
+    ("hardware", "minutes", "backbone"),
+    [
+        (Hardware(), 60, "mobilenetv4"),
+        (Hardware(), 180, "convnext_short"),
+        (T4, 30, "convnext_short"),
+        (H100, 1, "mobilenetv4"),
+        (H100, 3, "convnext_short"),
+        (H100, 5, "convnext_tiny"),
+    ],
+)
+def test_the_time_allowed_chooses_the_size_too(hardware, minutes, backbone):
+    settings = resolved("default", f"train.minutes={minutes}", hardware=hardware)
+    assert settings.model.backbone == backbone
 
 
 def test_the_manual_names_every_setting():

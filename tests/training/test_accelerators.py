@@ -31,7 +31,8 @@ def examples(count):
 
 @pytest.mark.parametrize("name", ["default", "retinanet", "r3det", "rsdet", "rsdet2"])
 def test_training_and_prediction_lower_for_tpu_and_cuda_without_the_host(name):
-    settings = ["model.backbone=resnet18", "model.dtype=bfloat16"]
+    backbone = "convnext_short" if name == "default" else "resnet18"
+    settings = [f"model.backbone={backbone}", "model.dtype=bfloat16"]
     settings += ["model.stages=2", "model.max_level=4", "train.accumulate=2"]
     trainable, optimiser = built(name, *settings)
     detector = trainable.detector({}, {})

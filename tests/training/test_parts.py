@@ -35,17 +35,18 @@ def test_the_rate_warms_up_and_then_decays(schedule, done, expected):
     assert learning_rate(train, done) == pytest.approx(expected, rel=1e-3)
 
 
-def test_pretrained_norms_and_the_first_two_stages_are_frozen():
+def test_pretrained_norms_depthwise_filters_and_the_first_two_stages_are_frozen():
     detector, _ = built("default")
     trained, fixed = divided(abstract_variables(detector.network), detector.settings.model)
 
-    def modules(variables, ending):
-        return {n.split("/")[2] for n in variables if "/backbone/" in n and n.endswith(ending)}
+    def layers(variables, ending):
+        paths = (n.split("/") for n in variables if "/backbone/" in n and n.endswith(ending))
+        return {path[-3] for path in paths}
 
-    assert modules(fixed, "kernel") == {"stem1", "stage1_0", "stage1_1"}
-    assert modules(trained, "kernel") == {"stage2_0", "stage2_1", "stage3_0", "stage3_1"}
-    assert not modules(trained, ("scale", "bias", "mean", "var"))
-    assert all("/backbone/" in name for name in fixed)
+    assert layers(fixed, "kernel") == {"stem", "stage1_0", "stage1_1", "dw_start", "dw_mid"}
+    assert layers(trained, "kernel") == {"stage2_0", "stage2_1", "pw_exp", "pw_proj"}
+    assert not layers(trained, ("scale", "bias", "mean", "var"))
+    assert all("/backbone/" in name for name in fixed if name.startswith("params/"))
 
 
 def test_a_backbone_whose_stages_are_unknown_is_not_frozen_in_silence():
