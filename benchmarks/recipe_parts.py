@@ -12,6 +12,8 @@ import rotdet
 
 CHANGES = {
     "The default": [],
+    "No second look": ["model.second_look=0"],
+    "No norms on the backbone's features": ["model.feature_norms=false"],
     "Flips and turns to the end": ["augment.plain_finish=0"],
     "Crops of 256 px, with as many pixels in a batch": ["data.crop_size=256", "train.batch_size=2"],
     "AdamW for Muon": ["train.optimiser=adamw", "train.learning_rate=4e-3"],
@@ -21,7 +23,7 @@ CHANGES = {
     "RetinaNet's anchors, assignment and pyramid": [
         "model.name=retinanet",
         "model.stages=3",
-        "model.width=48",
+        "model.width=64",
     ],
 }
 

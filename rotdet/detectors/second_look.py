@@ -22,6 +22,7 @@ from rotdet.models.sampling import bilinear
 
 _SQUARE = 32  # There is one look for each square of so many pixels, and `_VOTERS` more.
 _VOTERS = 9  # Each box is averaged with those nearest to it.
+_MOST = 2048  # Looks at one image, as finding the nearest takes the square of their number.
 _ALONG, _ACROSS = (line.ravel() for line in np.meshgrid(np.r_[-0.5:0.5:9j], np.r_[-0.5:0.5:5j]))
 _LENGTHS, _WIDTHS, _MARGIN = 1.25, 1.6, 4  # The grid spans so many of the box's, and pixels more.
 _MATCH, _NEAR = 0.35, 0.1  # The IoU from which a box learns an object, or is excused by one.
@@ -103,7 +104,7 @@ class SecondLook(nn.Module):
         logits = jax.lax.stop_gradient(first.logits)
         merit, (_, rows, columns, _) = logits.max(axis=-1), features.shape
         squares = -(-rows * self.stride // _SQUARE) * -(-columns * self.stride // _SQUARE)
-        count = min(squares + _VOTERS, merit.shape[1])
+        count = jax.core.min_dim(min(squares + _VOTERS, merit.shape[1]), _MOST)
         if targets is not None:
             on_merit, on_boxes = jax.vmap(_noise, (0, None, None))(
                 targets["seed"], merit.shape[1], count

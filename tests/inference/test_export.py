@@ -88,6 +88,7 @@ TENSORRT = {
     operator: types
     for types, operators in [
         (REAL, "Atan AveragePool Conv Cos Exp Floor Log MaxPool Pow Reciprocal Sigmoid Sin Sqrt"),
+        (REAL, "Erf Pad"),
         (REAL | WHOLE, "Abs Add ArgMax ArgMin Div Equal Greater GreaterOrEqual Less LessOrEqual"),
         (REAL | WHOLE, "Max Min Mod Mul Neg Range ReduceMax ReduceMin ReduceSum Sign Sub TopK"),
         (REAL | WHOLE | LOGICAL, "Concat Expand Gather Identity If Loop Reshape Slice Split"),
@@ -229,8 +230,7 @@ def with_random_weights(config, *settings):
 @pytest.mark.parametrize(
     ("model", "batch"),
     [
-        (["default", "model.max_level=6", "model.second_look=0"], None),
-        (["default", "model.backbone=mobilenetv4"], None),
+        (["default", "model.backbone=mobilenetv4", "model.max_level=6"], None),
         (["default", "model.backbone=convnext_short", "model.stages=2"], "any"),
         (["r3det", "loss.name=dcl", "model.backbone=resnet50d", "model.stages=2"], "any"),
         (["rsdet2"], None),
@@ -239,6 +239,9 @@ def with_random_weights(config, *settings):
 def test_the_other_detectors_pass_their_check(model, batch, tmp_path):
     file = export(with_random_weights(*model), tmp_path / "model.onnx", side=(96, 64), batch=batch)
     assert batch is None or not set(tensorrt_objections(file))
+    if model[0] == "default" and batch is None:  # Its second look must not fix the size.
+        about = onnxruntime.InferenceSession(file.path).get_modelmeta().custom_metadata_map
+        assert json.loads(about["rotdet"])["any_size"]
     matched, _, compared, *_ = file.check.split()
     assert int(matched) == int(compared) > 5
 
