@@ -37,6 +37,8 @@ class Backbone(NamedTuple):
     stage_of: Callable[[str], int] = stage_by_name  # Given a variable's path in the backbone.
     # Gives the variables, whose names and shapes it is shown, their values from a file.
     read_weights: Callable[[Path, Mapping[str, Any]], dict[str, Any]] = _timm(resnet.timm_layer)
+    rate: float = 0.04  # Its share of the learning rate, if it is pretrained.
+    widest_muon: int = 128  # Layers with more outputs are trained by Adam, which is cheaper.
 
 
 def _resnet(depths: tuple[int, int, int, int], hub_name: str = "", **layout: Any) -> Backbone:
@@ -55,6 +57,8 @@ BACKBONES = {
         mobilenet.MobileNet,
         hub_name="timm/mobilenetv4_conv_small.e2400_r224_in1k",
         read_weights=_timm(mobilenet.timm_layer),
+        rate=0.1,
+        widest_muon=576,
     ),
     # ConvNeXt-Tiny, with only the first three of the nine blocks of its third stage.
     "convnext_short": Backbone(

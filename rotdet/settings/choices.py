@@ -163,4 +163,6 @@ def choose_rates(values: Values, batch_growth: float) -> None:
     # Muon's and Adam's steps have a fixed size, and their noise falls with the batch's root.
     growth = float(np.clip(math.sqrt(batch_growth), 1, _MOST_RATE_GROWTH))
     slower = values["model.weights"] != "none" and optimiser != "sgd"
-    _fill(values, "train", learning_rate=rate * growth, backbone_rate=0.04 if slower else 1.0)
+    backbone = BACKBONES[values["model.backbone"]]
+    _fill(values, "train", learning_rate=rate * growth, widest_muon=backbone.widest_muon)
+    _fill(values, "train", backbone_rate=backbone.rate if slower else 1.0)

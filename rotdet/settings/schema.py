@@ -96,6 +96,7 @@ class TrainSettings:
     optimiser: str = _setting(str, "muon", choices=("muon", "adamw", "sgd"))
     learning_rate: float = _setting(float, low=0)
     backbone_rate: float = _setting(float, low=0)
+    widest_muon: int = _setting(int, low=0)
     momentum: float = _setting(float, 0.9, 0, 0.9999)
     weight_decay: float = _setting(float, 0.05, 0)
     clip_norm: float = _setting(float, 10.0, 1e-9)

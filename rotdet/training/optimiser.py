@@ -1,5 +1,6 @@
 """The optimisers that `train.optimiser` names."""
 
+import functools
 import math
 
 import jax
@@ -7,8 +8,6 @@ import optax
 
 from rotdet.settings.schema import TrainSettings
 from rotdet.training.state import Variables, backbone_layer
-
-_WIDEST_MUON_BACKBONE = 128
 
 
 def _muon(momentum: float) -> optax.GradientTransformation:
@@ -26,11 +25,11 @@ def _muon(momentum: float) -> optax.GradientTransformation:
     )
 
 
-def _muon_or_adam(params: Variables) -> dict[str, str]:
+def _muon_or_adam(widest: int, params: Variables) -> dict[str, str]:
     """Muon is for hidden kernels, and not for those so wide that it would outweigh the step."""
 
     def suits(name: str, shape: tuple[int, ...]) -> bool:
-        narrow = not backbone_layer(name) or shape[-1] <= _WIDEST_MUON_BACKBONE
+        narrow = not backbone_layer(name) or shape[-1] <= widest
         return len(shape) == 4 and "/output/" not in name and narrow
 
     return {name: "muon" if suits(name, p.shape) else "adam" for name, p in params.items()}
@@ -48,10 +47,11 @@ def make_optimiser(train: TrainSettings) -> optax.GradientTransformation:
         train.weight_decay, lambda params: {name: p.ndim > 1 for name, p in params.items()}
     )
     adam = optax.scale_by_adam(b1=train.momentum, b2=0.99)
+    choice = functools.partial(_muon_or_adam, train.widest_muon)
     rules = {
         "adamw": [adam, decay],
         "muon": [
-            optax.partition({"muon": _muon(train.momentum), "adam": adam}, _muon_or_adam),
+            optax.partition({"muon": _muon(train.momentum), "adam": adam}, choice),
             decay,
         ],
         "sgd": [decay, optax.trace(train.momentum)],

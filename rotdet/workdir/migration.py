@@ -21,6 +21,7 @@ _ADDED_IN_4: dict[str, Any] = {
     "model.pyramid": "nearest_sum",
     "model.force_matches": True,
     "model.class_nms": "",
+    "train.widest_muon": 128,
     "train.clip_each": False,
     "train.normalise": "batch",
     "train.sum_boxes": False,
