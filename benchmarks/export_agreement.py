@@ -18,6 +18,7 @@ import rotdet
 from rotdet.data.records import Detections
 from rotdet.evaluation.protocols import score
 from rotdet.inference.detector import SCORING_MIN_SCORE
+from rotdet.inference.views import usual_side
 
 
 def documented_program(folder: str) -> Any:
@@ -41,6 +42,8 @@ if __name__ == "__main__":
         run(ROTDET, "export", "--model", options.model, *flags)
         detect = documented_program(folder)
     exported = [Detections(*detect(sample.image), detector.classes) for sample in samples]
+    usual = list(detector.stream(samples, min_score=SCORING_MIN_SCORE))
+    detector._runner.shape = (usual_side(detector.run.sizing),) * 2  # As the program pads.
     found = list(detector.stream(samples, min_score=SCORING_MIN_SCORE))
     gaps = []
     for ours, theirs in zip(found, exported, strict=True):
@@ -48,5 +51,5 @@ if __name__ == "__main__":
         assert ours.names == theirs.names
         gaps += np.abs(ours.corners - theirs.corners).max(axis=(1, 2)).tolist()
     print(f"The {len(gaps)} detections above the cut-off differ by at most {max(gaps):.1e} px.")
-    for name, detections in (("Detector", found), ("ONNX", exported)):
+    for name, detections in (("Detector", usual), ("On squares", found), ("ONNX", exported)):
         print(name, 100 * score(samples, detections, detector.classes).scores["50:95"])

@@ -39,8 +39,10 @@ def images(trained):
 
 
 @pytest.fixture(scope="module")
-def wide(images, detector):
-    """Three images of 128 x 256, and what is in them."""
+def wide(images, trained):
+    """Three images of 128 x 256, and what is in them when they are not padded."""
+    detector = Detector.load(trained)
+    detector._runner.shape = 128, 256
     batch = np.concatenate([images[:3], images[3:]], axis=2)
     return batch, detector(batch, scale=1)
 
@@ -137,7 +139,9 @@ def test_detector_runs_an_onnx_file_on_the_same_views(files, images, wide, detec
     loaded = pickle.loads(pickle.dumps(Detector.load(files["one"])))
     assert (loaded.classes, loaded.min_score) == (detector.classes, detector.min_score)
     deep = cv2.resize(images[0], (100, 90)).astype(np.uint16) * 50
-    tiled = np.tile(wide[0][0], (1, 5, 1))
+    # With noise, as equal scores could come in either order.
+    noise = np.random.default_rng(0).integers(8, size=(128, 1280, 3), dtype=np.uint8)
+    tiled = np.tile(wide[0][0], (1, 5, 1)) ^ noise
     for image, options in [
         (deep, {"min_score": 0.05, "nms_iou": 0.8, "flip": True}),
         (tiled, {"scale": 1}),

@@ -21,7 +21,7 @@ from rotdet.pipeline.batches import balanced_order, training_batches
 from rotdet.pipeline.padding import capacity_for, stack_examples
 from tests.support import polygon, rectangle, sample, write_tree
 
-EVERYTHING = Augmentation("both", 0.8, 180, 0, 0.5, (), (0.7, 1.4), 0.2)
+EVERYTHING = Augmentation("both", 0.8, grey_probability=0.5, zoom=(0.7, 1.4), brightness=0.2)
 
 
 def painted(box, side=120):
