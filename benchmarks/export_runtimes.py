@@ -60,6 +60,7 @@ def in_each_runtime(path: str, images: np.ndarray, plain: bool) -> Iterator[tupl
 
 
 def report(name: str, detector: rotdet.Detector, images: np.ndarray, folder: str) -> None:
+    detector._runner.shape = images.shape[1:3]  # As the files get them, with no padding.
     found = detector(images, scale=1, min_score=0)
     lowest = max(each.scores[:30][-1] for each in found)
     low = 0.999 * lowest
