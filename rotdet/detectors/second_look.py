@@ -74,7 +74,7 @@ def _long_side_first(boxes: Array) -> Array:
 def _noise(seed: Array, cells: int, count: int) -> tuple[Array, Array]:
     """From an image's own seed, so that it is the same however a batch is shared out."""
     draws = jax.random.normal(jax.random.key(seed), (cells + 5 * count,))
-    return _SCORE_NOISE * draws[:cells], np.float32(_BOX_NOISE) * draws[cells:].reshape(count, 5)
+    return _SCORE_NOISE * draws[:cells], jnp.array(_BOX_NOISE) * draws[cells:].reshape(count, 5)
 
 
 def _voted(boxes: Float[Array, "batch n 5"], logits: Float[Array, "batch n"]) -> Array:

@@ -78,7 +78,7 @@ def thin_share(samples: Sequence[Sample]) -> float:
 
 def needs_tiles(samples: Sequence[Sample], image_size: float) -> bool:
     """Whether the images are large, and fitting would leave a quarter of the objects too thin."""
-    usual = np.median([max(sample.size or (0,)) for sample in samples])
+    usual = float(np.median([max(sample.size or (0,)) for sample in samples]))
     return usual > _MUCH_LARGER * image_size and thin_share(samples) * image_size < _SMALLEST_SIDE
 
 

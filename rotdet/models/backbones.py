@@ -24,8 +24,8 @@ def stage_by_name(layer: str) -> int:
     return int(found[1] or 0)
 
 
-def _timm(timm_layer: Callable[..., str], **options: bool) -> Callable[..., dict[str, Any]]:
-    return functools.partial(import_weights, timm_layer=timm_layer, **options)
+def _timm(timm_layer: Callable[..., str], shortened: bool = False) -> Callable[..., dict[str, Any]]:
+    return functools.partial(import_weights, timm_layer=timm_layer, shortened=shortened)
 
 
 class Backbone(NamedTuple):
