@@ -20,7 +20,7 @@ from rotdet.models.layers import whitened
 from rotdet.options import Option
 
 _THINNEST_AT_STRIDE_8 = 6  # Pixels.
-# The backbone's stages and the head's width, for the backbone of each `model.size`.
+# The backbone's stages and the head's width, for the backbones that have their own.
 _SHAPES = {
     "light": (3, 48),
     "mobilenetv4": (3, 64),

@@ -31,21 +31,26 @@ _SCORE_NOISE, _BOX_NOISE = 0.5, (0.04, 0.08, 0.08, 0.09, 0.06)
 _UNSEEN = -1e4  # A logit whose score is 0.
 
 
+def _in_image(along: Array, across: Array, boxes: Array) -> tuple[Array, Array]:
+    """The x and y of points that lie so many pixels from each box's centre, in its own frame."""
+    cx, cy, _, _, theta = jnp.unstack(boxes, axis=-1)
+    cos, sin = jnp.cos(theta), jnp.sin(theta)
+    return cx + along * cos - across * sin, cy + along * sin + across * cos
+
+
 def corrected(changes: Float[Array, "*batch 5"], boxes: Float[Array, "*batch 5"]) -> Array:
     """Boxes moved along and across themselves, resized and turned. Thin ones turn less."""
     along, across, longer, wider, turn = jnp.unstack(changes, axis=-1)
-    cx, cy, w, h, theta = jnp.unstack(boxes, axis=-1)
-    u, v, cos, sin = along * w, across * h, jnp.cos(theta), jnp.sin(theta)
+    _, _, w, h, theta = jnp.unstack(boxes, axis=-1)
     sides = w * jnp.exp(jnp.clip(longer, -2, 2)), h * jnp.exp(jnp.clip(wider, -2, 2))
-    centre = cx + u * cos - v * sin, cy + u * sin + v * cos
+    centre = _in_image(along * w, across * h, boxes)
     return jnp.stack([*centre, *sides, theta + 2 * turn * h / w], axis=-1)
 
 
 def grid_on(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch points 2"]:
-    cx, cy, w, h, theta = jnp.unstack(boxes[..., None, :], axis=-1)
+    _, _, w, h, _ = jnp.unstack(boxes := boxes[..., None, :], axis=-1)
     u, v = _ALONG * (_LENGTHS * w + _MARGIN), _ACROSS * (_WIDTHS * h + _MARGIN)
-    cos, sin = jnp.cos(theta), jnp.sin(theta)
-    return jnp.stack([cx + u * cos - v * sin, cy + u * sin + v * cos], axis=-1)
+    return jnp.stack(_in_image(u, v, boxes), axis=-1)
 
 
 def assign_to_nearest(predicted: Predicted, objects: Batch) -> Int[Array, " anchors"]:
@@ -77,7 +82,7 @@ def _noise(seed: Array, cells: int, count: int) -> tuple[Array, Array]:
     return _SCORE_NOISE * draws[:cells], jnp.array(_BOX_NOISE) * draws[cells:].reshape(count, 5)
 
 
-def _voted(boxes: Float[Array, "batch n 5"], logits: Float[Array, "batch n"]) -> Array:
+def _voted_by_nearest(boxes: Float[Array, "batch n 5"], logits: Float[Array, "batch n"]) -> Array:
     cx, cy, count = boxes[..., 0], boxes[..., 1], boxes.shape[1]
     gaps = jnp.abs(cx[..., None] - cx[:, None]) + jnp.abs(cy[..., None] - cy[:, None])
     itself = jnp.arange(count)[:, None] == jnp.arange(count)
@@ -119,7 +124,7 @@ class SecondLook(nn.Module):
         if targets is None:
             # In a crowd, objects that got no second look keep their first.
             others = jnp.where((merit > merits[:, -1:])[..., None], _UNSEEN, logits)
-            boxes = _voted(corrected(changes, boxes), rescored.max(axis=-1))
+            boxes = _voted_by_nearest(corrected(changes, boxes), rescored.max(axis=-1))
             boxes = jnp.concatenate([boxes, first.boxes()], axis=1)
             rescored = jnp.concatenate([rescored, others], axis=1)
             changes, how = boxes, dataclasses.replace(how, decode=lambda boxes, _: boxes)

@@ -76,10 +76,12 @@ def thin_share(samples: Sequence[Sample]) -> float:
     return float(np.quantile(geometry.from_points(np.concatenate(scaled))[:, 3], 0.25))
 
 
-def needs_tiles(samples: Sequence[Sample], image_size: float) -> bool:
-    """Whether the images are large, and fitting would leave a quarter of the objects too thin."""
-    usual = float(np.median([max(sample.size or (0,)) for sample in samples]))
-    return usual > _MUCH_LARGER * image_size and thin_share(samples) * image_size < _SMALLEST_SIDE
+def needs_tiles(usual: float, thin: float, image_size: float) -> bool:
+    """Whether images are large, and fitting would leave a quarter of the objects too thin.
+
+    `usual` is their median longest side, and `thin` their `thin_share`.
+    """
+    return usual > _MUCH_LARGER * image_size and thin * image_size < _SMALLEST_SIDE
 
 
 def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: float) -> Sizing:
@@ -92,7 +94,7 @@ def choose_sizing(samples: Sequence[Sample], image_size: int, mode: str, scale: 
     owner = np.repeat(np.arange(len(samples)), [len(corners) for corners in counted])
     usual = float(np.median(longest))
     if mode == "auto":
-        mode = "tile" if needs_tiles(samples, image_size) else "fit"
+        mode = "tile" if needs_tiles(usual, thin_share(samples), image_size) else "fit"
     if mode == "tile":
         sizing = Sizing(image_size, scale, (), 0)
     else:

@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from rotdet.models.layers import Conv, Depthwise, precision_for, standardised
+from rotdet.models.layers import Conv, Depthwise, standardised
+from rotdet.models.precision import precision_for
 
 _WIDTH = 96
 

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from rotdet.models.precision import precision_for
+
 
 def whole(x: Array, kernel: Array, stride: int) -> Array:
     """(batch, rows, columns, channels) with (size, size, 1, channels), padded with zeros."""
@@ -21,7 +23,7 @@ def whole(x: Array, kernel: Array, stride: int) -> Array:
         [(len(kernel) // 2,) * 2] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1],
-        precision=lax.Precision.HIGHEST if x.dtype == "float32" else None,
+        precision=precision_for(x),
     )
 
 

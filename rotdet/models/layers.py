@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from rotdet.arrays import computed_once
 from rotdet.models import depthwise, winograd
+from rotdet.models.precision import precision_for
 
 _IMAGENET_MEAN = (123.675, 116.28, 103.53)
 _IMAGENET_STD = (58.395, 57.12, 57.375)
@@ -34,11 +35,6 @@ def plain_convolutions() -> Iterator[None]:
 def standardised(images: Array, dtype: str) -> Array:
     """RGB bytes as ImageNet's weights expect them."""
     return ((images - jnp.asarray(_IMAGENET_MEAN)) / jnp.asarray(_IMAGENET_STD)).astype(dtype)
-
-
-def precision_for(x: Array) -> lax.Precision | None:
-    """For a product with `x`. Unless told, accelerators round float32 to 10 bits or fewer."""
-    return lax.Precision.HIGHEST if x.dtype == "float32" else None
 
 
 def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:

@@ -80,9 +80,10 @@ def choose_scale(
     if detector.scales_to_objects and values["data.resize"] != "tile":
         # Small images train fast, and the time that is left is best spent on finer detail.
         thickness = np.interp(np.log(max(_work(values, hardware), 1)), *_THICKNESS_BY_WORK)
-        needed = thickness / max(thin_share(samples), 1e-9)
+        thin = thin_share(samples)
+        needed = thickness / max(thin, 1e-9)
         fitted = min(usual, float(np.clip(needed, *_FITTED_SIDES)))
-        if values["data.resize"] == "fit" or not needs_tiles(samples, fitted):
+        if values["data.resize"] == "fit" or not needs_tiles(usual, thin, fitted):
             side = fitted
     _fill(values, "data", image_size=max(64, 32 * math.ceil(side / 32)))
     data = section(values, "data")
