@@ -49,6 +49,7 @@ class AnchorFree(Network):
     feature_norms: bool
     shared_tower: bool
     second_look: int  # The width of its layers, or 0 for none.
+    heading: bool  # Whether it learns which way objects point.
 
     @nn.compact
     def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
@@ -111,6 +112,7 @@ DETECTOR = DetectorType(
         "feature_norms": Option(bool, True),
         "shared_tower": Option(bool, True),
         "second_look": Option(int, low=0, high=4096),
+        "heading": Option(bool, False),
     },
     neck=DeepFPN,
     scales_to_objects=True,

@@ -27,6 +27,7 @@ class DataSettings:
     crop_size: int = _setting(int, low=32, high=8192)
     tile_size: int = _setting(int, 0, 0, 8192)  # In prediction. 0 fits it to the objects.
     bands: tuple[int, ...] = _setting(tuple, (), 1, items=int)
+    angles: str = _setting(str, "given", choices=("given", "learn"))
     balance: bool = _setting(bool)
     skip_empty: bool = _setting(bool, False)
     learn_ignored: bool = _setting(bool, False)

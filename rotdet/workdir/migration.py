@@ -34,6 +34,9 @@ _ADDED_TO_DETECTORS_IN_4: dict[str, dict[str, Any]] = {
     },
     "r3det": {"model.refinement": "convolved", "model.joint_boxes": False},
 }
+_ADDED_IN_5: dict[str, Any] = {"data.angles": "given"}
+_ADDED_TO_DETECTORS_IN_5: dict[str, dict[str, Any]] = {"anchor_free": {"model.heading": False}}
+_ADDED = {4: (_ADDED_IN_4, _ADDED_TO_DETECTORS_IN_4), 5: (_ADDED_IN_5, _ADDED_TO_DETECTORS_IN_5)}
 _ADDED_IN_2 = {
     "augment.overhang": 0.0,
     "augment.plain_finish": 0.0,
@@ -138,10 +141,11 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     """The record of a run, in today's format."""
     if (version := record["format_version"]) < 3:
         record = _in_format_3(record, version)
-    if version < 4:
-        values = flattened(record["settings"])
-        added = _ADDED_IN_4 | _ADDED_TO_DETECTORS_IN_4.get(values["model.name"], {})
-        record = record | {"settings": nested(added | values)}
+    for added_in, (to_all, to_detectors) in _ADDED.items():
+        if version < added_in:
+            values = flattened(record["settings"])
+            added = to_all | to_detectors.get(values["model.name"], {})
+            record = record | {"settings": nested(added | values)}
     return record
 
 

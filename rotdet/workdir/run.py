@@ -17,7 +17,7 @@ from rotdet.workdir import migration
 if TYPE_CHECKING:
     from rotdet.detectors.network import Network
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _LIBRARIES = ("rotdet", "jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
