@@ -34,6 +34,8 @@ class Sizing:
     pixel_sizes: Sequence[float] = ()
     short_side: int = 0  # If set, that of every fitted image.
     tile_size: int = 0  # If set, the largest side of a view in prediction.
+    short_limit: int = 0  # If set, a fitted image shrinks further until its short side is this.
+    padding: Sequence[int] = (0, 0, 0)  # The colour around an image that does not fill its view.
 
     def _fits(self, size: tuple[int, int]) -> bool:
         return bool(self.fit_range) and max(size) <= _MUCH_LARGER * self.fit_range[1]
@@ -42,7 +44,8 @@ class Sizing:
         """The scale that training gives to an image of this width and height."""
         if not self._fits(size):
             return self.scale
-        return self.image_size / max(*size, self.fit_range[0])
+        fitted = self.image_size / max(*size, self.fit_range[0])
+        return min(fitted, self.short_limit / min(size)) if self.short_limit else fitted
 
     def stretch_for(self, size: tuple[int, int]) -> tuple[float, float]:
         """Further factors for the width and the height, which give the image its `short_side`.
