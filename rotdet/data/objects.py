@@ -27,6 +27,7 @@ class Objects:
     upright: Bool[np.ndarray, " objects"] = _column(False)  # Labelled without an angle.
     texts: Shaped[np.ndarray, " objects"] = _column(np.array("", object))  # Transcriptions.
     scores: Float[np.ndarray, " objects"] = _column(np.nan)  # Where a detector made the label.
+    has_front: Bool[np.ndarray, " objects"] = _column(True)  # The first edge may be the front.
 
     def __post_init__(self) -> None:
         for name, values in vars(self).items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt8
 
 from rotdet.console import printable
 from rotdet.data.objects import Objects
@@ -16,6 +16,7 @@ from rotdet.errors import InputError, unknown
 from rotdet.tables import html_element, html_table, text_table
 
 _ROWS_SHOWN = 10
+_DIGITS_SHOWN = {"score": 2, "cx": 1, "cy": 1, "w": 1, "h": 1, "theta": 3, "heading": 3}
 
 
 class Problem(NamedTuple):
@@ -190,10 +191,11 @@ class Detections:
     scores: Float[np.ndarray, " found"]
     labels: Int[np.ndarray, " found"]
     classes: tuple[str, ...]
+    has_fronts: bool = False  # The edge from each one's first corner to its second is its front.
 
     @classmethod
-    def none(cls, classes: Sequence[str]) -> "Detections":
-        return cls(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, int), tuple(classes))
+    def none(cls, classes: Sequence[str], has_fronts: bool = False) -> "Detections":
+        return cls(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, int), tuple(classes), has_fronts)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -227,13 +229,21 @@ class Detections:
         return from_points(self.corners)
 
     @property
+    def headings(self) -> Float[np.ndarray, " found"] | None:
+        """Radians from +x towards +y, to the middle of each front. None without `model.heading`."""
+        from rotdet.geometry import headings
+
+        return headings(self.corners) if self.has_fronts else None
+
+    @property
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
 
     def to_table(self) -> dict[str, Any]:
-        """Columns that `pandas.DataFrame` takes: class, score, the box, and then its corners."""
+        """Columns that `pandas.DataFrame` takes: class, score, box, any heading, and corners."""
         columns = {"class": self.names, "label": self.labels, "score": self.scores}
         columns |= zip(("cx", "cy", "w", "h", "theta"), self.boxes.T, strict=True)
+        columns |= {"heading": self.headings} if self.has_fronts else {}
         corners = [f"{axis}{number}" for number in "1234" for axis in "xy"]
         return columns | dict(zip(corners, self.corners.reshape(-1, 8).T, strict=True))
 
@@ -242,11 +252,12 @@ class Detections:
         import supervision  # type: ignore[import-not-found]
 
         corners = self.corners.astype(np.float32)
+        headings = {"heading": self.headings} if self.has_fronts else {}
         return supervision.Detections(
             xyxy=np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
             confidence=self.scores.astype(np.float32),
             class_id=self.labels.astype(int),
-            data={"xyxyxyxy": corners, "class_name": np.array(self.names, str)},
+            data={"xyxyxyxy": corners, "class_name": np.array(self.names, str), **headings},
         )
 
     def plot(self, image: Any) -> Any:
@@ -255,17 +266,31 @@ class Detections:
 
         return plot_detections(image, self, getattr(self, "levels", None))
 
+    def crops(
+        self, image: Any, *, margin: float = 0.0, height: int | None = None
+    ) -> list[UInt8[np.ndarray, "height width 3"]]:
+        """Each object cut out of its image as RGB: front up, or without fronts, long side level.
+
+        Args:
+            image: The path, array, Pillow image or sample in which they were found.
+            margin: What to add on every side, as a share of the object's short side.
+            height: If given, each is resized to so many rows, and keeps its proportions.
+        """
+        from rotdet.images.crops import cut_out
+
+        return cut_out(image, self, getattr(self, "levels", None), margin, height)
+
     def _summary(self) -> tuple[str, list[Sequence[object]]]:
         """A sentence, and a table of the first rows."""
         counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
         more = f" The first {_ROWS_SHOWN}:" if len(self) > _ROWS_SHOWN else ""
         first = self[:_ROWS_SHOWN]
-        rows = [
-            (name, f"{score:.2f}", *(f"{pixels:.1f}" for pixels in box[:4]), f"{box[4]:.3f}")
-            for name, score, box in zip(first.names, first.scores, first.boxes, strict=True)
-        ]
-        heading = "class", "score", "cx", "cy", "w", "h", "theta"
-        return f"Detections: {counts or 'none'}.{more}", [heading, *rows]
+        table, columns = first.to_table(), {"class": first.names}
+        for name, digits in _DIGITS_SHOWN.items():
+            if name in table:
+                columns[name] = [f"{value:.{digits}f}" for value in table[name]]
+        rows = zip(*columns.values(), strict=True)
+        return f"Detections: {counts or 'none'}.{more}", [tuple(columns), *rows]
 
     def __repr__(self) -> str:
         sentence, rows = self._summary()
@@ -279,7 +304,7 @@ class Detections:
         """Their centres, lengths and widths in metres, and bearings, as a `MapObjects`."""
         from rotdet.images.georeference import on_map
 
-        return on_map(self.corners, image, crs)
+        return on_map(self.corners, image, crs, self.has_fronts)
 
 
 def unique_names(paths: Sequence[Path]) -> list[str]:

@@ -18,7 +18,9 @@ KINDS = {
     "truck": ((24, 40), (1.8, 2.6), (225, 95, 55)),
     "court": ((30, 46), (1.4, 1.8), (70, 185, 105)),
     "pad": ((22, 38), (1.0, 1.0), (230, 200, 70)),
+    "rover": ((22, 38), (1.0, 1.0), (150, 130, 235)),
 }
+_WITH_FRONTS = "boat", "truck", "rover"
 DEFAULT_CLASSES = ("boat", "truck", "court")
 _SUBPIXEL_BITS = 4
 
@@ -41,14 +43,21 @@ def _paint(image: np.ndarray, kind: str, box: np.ndarray, rng: np.random.Generat
         "truck": (band(0.72, 0.8), 0.3),
         "court": (band(0.49, 0.51), 2.5),
         "pad": (band(0.35, 0.65, 0.35), 0.5),
+        "rover": (band(0.65, 0.85, 0.3), 0.4),
     }
     fill(details[kind][0], colour * details[kind][1])
 
 
 def make_scene(
-    rng: np.random.Generator, size: int = 128, classes: Sequence[str] = DEFAULT_CLASSES
+    rng: np.random.Generator,
+    size: int = 128,
+    classes: Sequence[str] = DEFAULT_CLASSES,
+    fronts: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An RGB image, its boxes, and their indices into `classes`."""
+    """An RGB image, its boxes, and their indices into `classes`.
+
+    With `fronts`, the first edge of a boat's, a truck's or a rover's box is its front.
+    """
     ground = rng.uniform((20, 40, 50), (70, 90, 120)) + rng.normal(0, 12, (5, 5, 1))
     image = cv2.resize(ground, (size, size), interpolation=cv2.INTER_CUBIC).clip(0, 255)
     image = image.astype(np.uint8)
@@ -64,7 +73,9 @@ def make_scene(
             _paint(image, classes[label], box, rng)
             boxes, labels = np.vstack([boxes, box]), np.append(labels, label)
     image = (image + rng.normal(0, 5, image.shape)).clip(0, 255).astype(np.uint8)
-    return image, geometry.to_le90(boxes), labels
+    pointing = np.array([fronts and classes[label] in _WITH_FRONTS for label in labels], bool)
+    faced = geometry.facing(boxes, boxes[:, 4])
+    return image, np.where(pointing[:, None], faced, geometry.to_le90(boxes)), labels
 
 
 def write_scenes(
@@ -74,6 +85,7 @@ def write_scenes(
     size: int = 128,
     classes: Sequence[str] = DEFAULT_CLASSES,
     seed: int = 0,
+    fronts: bool = False,
 ) -> Path:
     """Writes `counts[split]` scenes for each split in DOTA's layout. Existing scenes are kept."""
     for split, count in (counts or {"train": 600, "val": 40, "test": 100}).items():
@@ -86,7 +98,7 @@ def write_scenes(
             if label_file.exists():
                 continue
             rng = np.random.default_rng([seed, index, *split.encode()])
-            image, boxes, kinds = make_scene(rng, size, classes)
+            image, boxes, kinds = make_scene(rng, size, classes, fronts)
             cv2.imencode(".png", image[..., ::-1])[1].tofile(images / f"{name}.png")
             corners = geometry.to_corners(boxes).round(2)
             sample = Sample(name, Objects(corners, kinds), label_file)

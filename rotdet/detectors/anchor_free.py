@@ -1,5 +1,6 @@
 """The default detector: one box per cell, assigned dynamically, and a second look at the best."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from rotdet.detectors.anchors import namespace_for
+from rotdet.detectors.fronts import CODE_SIZE
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
 from rotdet.detectors.quality import QualityOutput, VotingOutput
@@ -63,8 +65,10 @@ class AnchorFree(Network):
             first = self.dense_head(maps, self.regression)
         else:
             sizes = self.anchors.per_cell, self.classes, self.regression.size
-            logits, outputs, cells = SharedHead(self.towers, *sizes, name="head")(maps)
+            head = SharedHead(self.towers, *sizes, CODE_SIZE if self.heading else 0, name="head")
+            logits, outputs, cells, fronts = head(maps)
             first = self.on_cells(maps, logits, outputs, self.regression)
+            first = dataclasses.replace(first, fronts=fronts)
         if not self.second_look:
             neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
             return [VotingOutput(**vars(first), neighbours=jnp.asarray(neighbours))]
@@ -75,11 +79,12 @@ class AnchorFree(Network):
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     stages, width = _SHAPES.get(model["backbone"], (4, 128 if facts.heavy else 64))
     can_look = model["shared_tower"] and not facts.quads
-    if model.get("second_look") and not can_look:
-        raise InputError(
-            "model.second_look needs model.shared_tower, and a loss on boxes rather than on "
-            "corners. Set it to 0."
-        )
+    for key, off in (("second_look", "0"), ("heading", "false")):
+        if model.get(key) and not can_look:
+            raise InputError(
+                f"model.{key} needs model.shared_tower, and a loss on boxes rather than on "
+                f"corners. Set it to {off}."
+            )
     return {
         "second_look": 2 * model.get("width", width) if can_look else 0,
         "assignment": "dynamic",

@@ -10,12 +10,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rotdet import geometry, losses
 from rotdet.detectors.assignment import IGNORED, Predicted
+from rotdet.detectors.fronts import front_first, front_loss
 from rotdet.detectors.regression import Regression
 
 # "image" (batch, height, width, 3), a "seed" for each, and padded to a fixed number of objects:
 # the arrays of `Objects`, their "boxes", and which are "present".
 Batch = Mapping[str, Array]
 Rule = Callable[[Predicted, Batch], Int[Array, " anchors"]]  # Assigns the anchors of one image.
+_FRONT_WEIGHT = 0.5
 
 
 class Candidates(NamedTuple):
@@ -35,14 +37,17 @@ class HeadOutput:
     regression: Regression
     rule: Rule
     strides: Float[Array, " anchors"] | None = None  # Those of a head on the pyramid's cells.
+    # Codes for which side of each box is its front, if the head learns that.
+    fronts: Float[Array, "batch anchors 4"] | None = dataclasses.field(default=None, kw_only=True)
 
-    batched: ClassVar[tuple[str, ...]] = ("logits", "outputs", "anchors")  # A row for each image.
+    # These have a row for each image.
+    batched: ClassVar[tuple[str, ...]] = ("logits", "outputs", "anchors", "fronts")
 
     def at(self, rows: Int[Array, "batch n"]) -> "HeadOutput":
         """The output for only these anchors."""
-        parts = self.logits, self.outputs, self.anchors
-        logits, outputs, anchors = (take_rows(part, rows) for part in parts)
-        return HeadOutput(logits, outputs, anchors, self.regression, self.rule)
+        parts = self.logits, self.outputs, self.anchors, self.fronts
+        logits, outputs, anchors, fronts = jax.tree.map(lambda x: take_rows(x, rows), parts)
+        return HeadOutput(logits, outputs, anchors, self.regression, self.rule, fronts=fronts)
 
     def boxes(self, with_gradient: bool = False) -> Float[Array, "batch anchors 5"]:
         """What each anchor predicts."""
@@ -82,6 +87,8 @@ class HeadOutput:
     def loss_sums(self, batch: Batch) -> dict[str, Array]:
         match = self.match(batch)
         classes, count = self.class_loss(batch, match)
+        if self.fronts is not None:  # The choice of a side counts as one more classification.
+            classes += _front_losses(self.fronts, batch, match).sum()
         return {"class": classes, "box": self.box_losses(batch, match).sum(), "count": count}
 
     def loss_sums_by_image(self, batch: Batch) -> dict[str, Float[Array, " batch"]]:
@@ -96,7 +103,8 @@ class HeadOutput:
 
     def shapes(self, rows: Int[Array, "batch *n"], labels: Int[Array, "batch *n"]) -> Array:
         """What the anchors at `rows` predict for objects of these classes."""
-        return self.regression.decode(take_rows(self.outputs, rows), take_rows(self.anchors, rows))
+        found = self.regression.decode(take_rows(self.outputs, rows), take_rows(self.anchors, rows))
+        return found if self.fronts is None else front_first(take_rows(self.fronts, rows), found)
 
     def detect(self, limit: int, min_score: Array | float, nms_iou: float) -> Candidates:
         """The `limit` best pairs of anchor and class, decoded, with the mask that NMS keeps."""
@@ -107,6 +115,14 @@ class HeadOutput:
         suppress = jax.vmap(geometry.nms, in_axes=(0, 0, None, 0, 0))
         kept = suppress(shapes, scores, nms_iou, labels, (scores >= min_score) & (scores > 0))
         return Candidates(shapes, scores, labels, kept)
+
+
+def _front_losses(codes: Array, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
+    """0 unless an anchor has an object with a front."""
+    targets = geometry.facing(batch["boxes"], geometry.headings(batch["corners"]))
+    rows = jnp.maximum(match, 0)
+    counted = (match >= 0) & take_rows(batch["has_front"], rows)
+    return _FRONT_WEIGHT * counted * front_loss(codes, take_rows(targets, rows))
 
 
 def take_rows(values: Array, indices: Array) -> Array:

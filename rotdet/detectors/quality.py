@@ -15,7 +15,7 @@ _AGREEMENT = 0.6  # The IoU from which another box is taken to see the same obje
 _CLASS_WEIGHT = 5.5  # Lets each box loss keep the weight that it has beside the focal loss.
 
 
-def _mean_box(boxes: Float[Array, "*batch n 5"], weights: Float[Array, "*batch n"]) -> Array:
+def mean_box(boxes: Float[Array, "*batch n 5"], weights: Float[Array, "*batch n"]) -> Array:
     """The weighted mean of similar boxes, each first written with the angle nearest the first's."""
     cx, cy, w, h, theta = jnp.unstack(boxes, axis=-1)
     quarters = jnp.floor((theta - theta[..., :1]) / (math.pi / 2) + 0.5)
@@ -25,11 +25,11 @@ def _mean_box(boxes: Float[Array, "*batch n 5"], weights: Float[Array, "*batch n
     return jnp.stack([(shares * values).sum(axis=-1) for values in aligned], axis=-1)
 
 
-def voted(boxes: Float[Array, "*batch n 5"], logits: Float[Array, "*batch n"]) -> Array:
-    """The mean of the first box and those that agree with it, in which the best count most."""
+def votes(boxes: Float[Array, "*batch n 5"], logits: Float[Array, "*batch n"]) -> Array:
+    """The weights of the first box and of those that agree with it. The best count most."""
     agree = geometry.iou(boxes[..., :1, :], boxes) > _AGREEMENT
     is_first = jnp.arange(logits.shape[-1]) == 0
-    return _mean_box(boxes, jax.nn.sigmoid(logits) ** 4 * agree + 1e-20 * is_first)
+    return jax.nn.sigmoid(logits) ** 4 * agree + 1e-20 * is_first
 
 
 class QualityOutput(HeadOutput):
@@ -57,4 +57,4 @@ class VotingOutput(QualityOutput):
         boxes = super().shapes(voters, labels)
         logits = self.logits.reshape(rows.shape[0], -1)
         logits = take_rows(logits, voters * self.logits.shape[-1] + labels[..., None])
-        return voted(boxes, logits)
+        return mean_box(boxes, votes(boxes, logits))

@@ -14,9 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from rotdet import geometry
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted
+from rotdet.detectors.fronts import CODE_SIZE, turned
 from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
-from rotdet.detectors.quality import QualityOutput, voted
+from rotdet.detectors.quality import QualityOutput, mean_box, votes
 from rotdet.detectors.regression import Regression
+from rotdet.models.heads import Readout
 from rotdet.models.layers import Conv, activated
 from rotdet.models.sampling import bilinear
 
@@ -82,16 +84,23 @@ def _noise(seed: Array, cells: int, count: int) -> tuple[Array, Array]:
     return _SCORE_NOISE * draws[:cells], jnp.array(_BOX_NOISE) * draws[cells:].reshape(count, 5)
 
 
-def _voted_by_nearest(boxes: Float[Array, "batch n 5"], logits: Float[Array, "batch n"]) -> Array:
+def _voted_by_nearest(
+    boxes: Float[Array, "batch n 5"], logits: Float[Array, "batch n"], fronts: Array | None
+) -> tuple[Array, Array | None]:
     cx, cy, count = boxes[..., 0], boxes[..., 1], boxes.shape[1]
     gaps = jnp.abs(cx[..., None] - cx[:, None]) + jnp.abs(cy[..., None] - cy[:, None])
     itself = jnp.arange(count)[:, None] == jnp.arange(count)
     voters = jax.lax.top_k(itself - gaps, min(_VOTERS, count))[1]
-    return voted(take_rows(boxes, voters), take_rows(logits, voters))
+    boxes = take_rows(boxes, voters)
+    weights = votes(boxes, take_rows(logits, voters))
+    if fronts is not None:
+        shares = weights / weights.sum(axis=-1, keepdims=True)
+        fronts = (shares[..., None] * take_rows(fronts, voters)).sum(axis=-2)
+    return mean_box(boxes, weights), fronts
 
 
 class SecondLook(nn.Module):
-    """Corrects the boxes and the scores of the best cells of a first head."""
+    """Corrects the boxes, the scores and any fronts of the best cells of a first head."""
 
     width: int
     classes: int
@@ -119,20 +128,27 @@ class SecondLook(nn.Module):
         boxes = _long_side_first(first.at(chosen).boxes())
         if targets is not None:
             boxes = _long_side_first(corrected(on_boxes, boxes))
-        gains, changes = self._judge(boxes, take_rows(cells, chosen), features)
+        gains, changes, hidden = self._judge(boxes, take_rows(cells, chosen), features)
+        fronts = None
+        if first.fronts is not None:
+            # On the grid, a front is at one end or the other however the object is turned.
+            fronts = turned(Readout(CODE_SIZE, name="front")(hidden), boxes[..., 4])
+            fronts += take_rows(jax.lax.stop_gradient(first.fronts), chosen)
         rescored, how = take_rows(logits, chosen) + gains, _correcting(first.regression)
         if targets is None:
             # In a crowd, objects that got no second look keep their first.
             others = jnp.where((merit > merits[:, -1:])[..., None], _UNSEEN, logits)
-            boxes = _voted_by_nearest(corrected(changes, boxes), rescored.max(axis=-1))
+            boxes = corrected(changes, boxes)
+            boxes, fronts = _voted_by_nearest(boxes, rescored.max(axis=-1), fronts)
+            fronts = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), fronts, first.fronts)
             boxes = jnp.concatenate([boxes, first.boxes()], axis=1)
             rescored = jnp.concatenate([rescored, others], axis=1)
             changes, how = boxes, dataclasses.replace(how, decode=lambda boxes, _: boxes)
-        return QualityOutput(rescored, changes, boxes, how, assign_to_nearest)
+        return QualityOutput(rescored, changes, boxes, how, assign_to_nearest, fronts=fronts)
 
     @nn.nowrap
-    def _judge(self, boxes: Array, cells: Array, features: Array) -> tuple[Array, Array]:
-        """What to add to each box's logits, and its corrections."""
+    def _judge(self, boxes: Array, cells: Array, features: Array) -> tuple[Array, Array, Array]:
+        """What to add to each box's logits, its corrections, and the last hidden layer."""
         narrow = Conv(-(-self.width // 8), 1, name="narrow")(features)
         seen = jax.vmap(bilinear)(narrow, grid_on(boxes) / self.stride)
         _, _, w, h, theta = jnp.unstack(boxes, axis=-1)
@@ -147,4 +163,4 @@ class SecondLook(nn.Module):
         zeros = nn.initializers.zeros
         y = Conv(self.classes + 5, 1, kernel_init=zeros, name="output")(x)
         y = y[:, :, 0].astype(jnp.float32)
-        return y[..., : self.classes], 0.1 * y[..., self.classes :]
+        return y[..., : self.classes], 0.1 * y[..., self.classes :], x

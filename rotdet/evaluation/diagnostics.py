@@ -1,4 +1,4 @@
-"""What lies behind a score: counts, confusions, scores by size, and the angle error.
+"""What lies behind a score: counts, confusions, scores by size, and errors of angle and heading.
 
 All of it is read from the matches that the report's protocol made, so it agrees with the score.
 """
@@ -10,8 +10,9 @@ from jaxtyping import Int
 
 from rotdet import geometry
 from rotdet.evaluation.matching import EXCUSED, FALSE_ALARM
-from rotdet.evaluation.pairs import first_come, neighbouring
+from rotdet.evaluation.pairs import Pairs, first_come, neighbouring
 from rotdet.evaluation.protocols import Report, scores_among
+from rotdet.labels.fronts import with_true_fronts
 
 # COCO's sizes. Each starts at the area of a square with this side, in the image's own pixels.
 SIZES = {"small": 0, "medium": 32, "large": 96}
@@ -41,12 +42,21 @@ class AngleError(NamedTuple):
     if_upright: float  # The mean that upright boxes would have on the same objects.
 
 
+class HeadingScore(NamedTuple):
+    """How many of the matches whose labels have a front point the right way."""
+
+    within_15: float  # The share within 15 degrees of their label's heading.
+    reversed: float  # The share that have the label's back as their front.
+    matches: int
+
+
 class Group(NamedTuple):
     """The figures of one class, of one size, or of all objects."""
 
     scores: dict[str, float]  # Empty if there are no targets.
     counts: Counts
     angle_error: AngleError | None  # None if no label with an angle was matched.
+    heading: HeadingScore | None = None  # None unless both detections and labels have fronts.
 
 
 class Diagnostics(NamedTuple):
@@ -65,6 +75,21 @@ def _off_parallel(turn: np.ndarray) -> np.ndarray:
     # Which side of a near-square box is the longer is chance, so a quarter turn is no error.
     # A long box that is turned further than 45 degrees overlaps too little to be a match.
     return np.degrees(np.abs(geometry.wrap_angle(turn, -np.pi / 4, np.pi / 2)))
+
+
+def _heading_errors(report: Report, matches: Pairs) -> Pairs:
+    """The matches that have a front on both sides, with the degrees between their headings."""
+    fronts = all(found.has_fronts for found in report.detections)
+    samples = with_true_fronts(report.samples) if fronts else report.samples
+    has_front = np.concatenate([sample.objects.has_front for sample in samples])
+    matches = matches[has_front[matches.target] & fronts]
+    # A skewed outline counts as its box does, since that is what a detector is taught.
+    found, wanted = (
+        geometry.facing(geometry.from_points(corners), geometry.headings(corners))[:, 4]
+        for corners in (report.found.corners[matches.found], report.targets.corners[matches.target])
+    )
+    errors = np.degrees(np.abs(geometry.wrap_angle(found - wanted, -np.pi, 2 * np.pi)))
+    return Pairs(matches.found, matches.target, errors)
 
 
 def _confusion(
@@ -95,6 +120,7 @@ def diagnose(report: Report) -> Diagnostics:
     labelled = geometry.from_points(targets.corners[measured.target])[:, 4]
     detected = geometry.from_points(found.corners[measured.found])[:, 4]
     errors, upright_errors = _off_parallel(detected - labelled), _off_parallel(labelled)
+    headed = _heading_errors(report, matches)
 
     def group(scores: dict[str, float], own_found: np.ndarray, own_targets: np.ndarray) -> Group:
         masks = own_targets[matches.target], own_targets & at_50.counted, own_found & counted
@@ -102,7 +128,11 @@ def diagnose(report: Report) -> Diagnostics:
         if own.any():
             figures = errors[own].mean(), np.median(errors[own]), upright_errors[own].mean()
             angle_error = AngleError(*map(float, figures))
-        return Group(scores, Counts(*(int(mask.sum()) for mask in masks)), angle_error)
+        heading, turns = None, headed.value[own_targets[headed.target]]
+        if len(turns):
+            shares = np.mean(turns <= 15), np.mean(turns > 135)
+            heading = HeadingScore(float(shares[0]), float(shares[1]), len(turns))
+        return Group(scores, Counts(*(int(mask.sum()) for mask in masks)), angle_error, heading)
 
     by_class = {
         name: group(report.classes.get(name, {}), found.labels == label, targets.labels == label)

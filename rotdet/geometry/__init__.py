@@ -7,6 +7,7 @@ NumPy arrays and lists give NumPy arrays, and float64 stays float64.
 
 from rotdet.geometry.boxes import bounds, to_corners, to_gaussian, to_le90, wrap_angle
 from rotdet.geometry.conventions import CONVENTIONS, from_convention, to_convention
+from rotdet.geometry.fronts import facing, headings
 from rotdet.geometry.overlap import intersection, iou
 from rotdet.geometry.pairwise import pairwise_iou
 from rotdet.geometry.polygons import from_points, order_corners, signed_area
@@ -17,8 +18,10 @@ from rotdet.geometry.suppression import nms
 __all__ = [
     "CONVENTIONS",
     "bounds",
+    "facing",
     "from_convention",
     "from_points",
+    "headings",
     "intersection",
     "iou",
     "nms",

@@ -175,7 +175,10 @@ class Georeference:
         bearings, metres = _geodesics(places[[0, 0]], places[1:])
         return math.sqrt(metres.prod() * abs(math.sin(math.radians(bearings[1] - bearings[0]))))
 
-    def measure(self, corners: Float[np.ndarray, "objects 4 2"], crs: str | None) -> "MapObjects":
+    def measure(
+        self, corners: Float[np.ndarray, "objects 4 2"], crs: str | None, fronts: bool = False
+    ) -> "MapObjects":
+        """With `fronts`, bearings are those of the first edges."""
         crs, corners = self.chosen_crs(crs), np.asarray(corners, float)
         centres = corners.mean(axis=1)
         sides = self.to_map((corners + np.roll(corners, -1, axis=1)) / 2)
@@ -183,10 +186,9 @@ class Georeference:
         bearings, metres = (a.reshape(-1, 4) for a in _geodesics(middles, sides.reshape(-1, 2)))
         spans = metres[:, :2] + metres[:, 2:]
         along = np.where(spans[:, 0] >= spans[:, 1], bearings[:, 0], bearings[:, 1])
-        places = self.to_map(corners, crs)
-        return MapObjects(
-            crs, places, self.to_map(centres, crs), spans.max(1), spans.min(1), along.round(6) % 180
-        )
+        bearings = bearings[:, 0].round(6) % 360 if fronts else along.round(6) % 180
+        places = self.to_map(corners, crs), self.to_map(centres, crs)
+        return MapObjects(crs, *places, spans.max(1), spans.min(1), bearings)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -194,7 +196,8 @@ class MapObjects:
     """Objects on the ground, one a row. Places are in `crs`, with east or longitude first.
 
     Lengths and widths are metres on the WGS 84 ellipsoid, between the middles of opposite sides.
-    Bearings are those of the length, in degrees clockwise from true north, from 0 up to 180.
+    Bearings are degrees clockwise from true north: those of the length, from 0 up to 180, or for
+    objects with a heading those of the front, from 0 up to 360.
     """
 
     crs: str
@@ -206,10 +209,13 @@ class MapObjects:
 
 
 def on_map(
-    corners: Float[np.ndarray, "objects 4 2"], image: Any, crs: str | None = None
+    corners: Float[np.ndarray, "objects 4 2"],
+    image: Any,
+    crs: str | None = None,
+    fronts: bool = False,
 ) -> MapObjects:
     """Quadrilaterals in the pixels of the file `image`, as they lie on the ground."""
-    return Georeference.of(image).measure(corners, crs)
+    return Georeference.of(image).measure(corners, crs, fronts)
 
 
 def pixel_size(image: Any) -> float | None:

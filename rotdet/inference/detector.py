@@ -87,6 +87,11 @@ class Detector:
         """The Flax module."""
         return self.run.network(self._dtype)
 
+    @property
+    def has_fronts(self) -> bool:
+        """Whether it was trained with `model.heading`, so that its detections have `headings`."""
+        return bool(self.run.settings.model.options.get("heading"))
+
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":
         """A workdir's latest model, a .safetensors or .onnx file, or "hf:OWNER/NAME"."""
@@ -187,7 +192,7 @@ class Detector:
         wanted = None if classes is None else class_numbers(classes, self.classes)
         cut_offs = CutOffs(lowest, complete_from(lowest, self.min_score), nms_iou)
         parts: list[views.Placed] = []
-        done = 0
+        done, fronts = 0, self.has_fronts
         with contextlib.closing(read_ahead(self._jobs(images, options))) as jobs:
             for job, kept in self._runner.stream(self.variables, jobs, cut_offs):
                 progress = 1 if isinstance(job, InputError) else job.progress
@@ -196,14 +201,16 @@ class Detector:
                 if isinstance(job, InputError):
                     yield job
                 else:
-                    parts.append(views.to_image(job.view, *kept))
+                    parts.append(views.to_image(job.view, *kept, fronts=fronts))
                     if progress < 1:
                         continue
                     found = views.merge(parts, nms_iou, kept.shapes.ndim == 3, class_nms)
+                    if fronts and flip:
+                        # Every second view is mirrored, and mirrored text seems to be upside down.
+                        found = views.with_fronts_of(found, parts[::2])
                     about: dict[str, Any] = {"scale": job.scale, "levels": job.levels}
-                    yield Prediction(*found[:3], self.classes, **about, path=job.path).filter(
-                        wanted
-                    )
+                    about |= {"path": job.path, "has_fronts": fronts}
+                    yield Prediction(*found[:3], self.classes, **about).filter(wanted)
                 parts, done = [], done + 1
 
     def _jobs(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotdet import geometry
+from rotdet.geometry.neighbours import measure_pairs, touching_pairs
 from rotdet.images.pixels import RGB
 from rotdet.images.tiling import Sizing, Tile, plan_tiles
 
@@ -19,6 +20,7 @@ _VIDEO_SIDE = 1280
 # Heights and widths as shares of the longer side, the most needed first. 11/16 holds 3:2.
 _PROPORTIONS = ((1, 1), (3 / 4, 1), (9 / 16, 1), (1, 3 / 4), (11 / 16, 1))
 _BORDER = 3  # Pixels. A box this near a tile's inner border has probably been cut by it.
+_SAME_OBJECT = 0.5  # IoU.
 
 
 class View(NamedTuple):
@@ -125,11 +127,13 @@ def plan_views(
                 yield View(tile, mirrored, 8 / scale, stretch[0] != stretch[1])
 
 
-def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Placed:
+def to_image(
+    view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndarray, fronts: bool = False
+) -> Placed:
     """Maps a view's boxes or corners back, keeping those centred on its own part of the image."""
     tile, shapes = view.tile, shapes.astype(np.float64)
     corners = shapes if shapes.ndim == 3 else geometry.to_corners(shapes)
-    if view.mirrored:
+    if view.mirrored:  # Clockwise again, with the same edge first.
         corners = (corners * [-1, 1] + [tile.size[0], 0])[:, [1, 0, 3, 2]]
     extent, centre = geometry.bounds(corners), corners.mean(axis=1)
     gaps = np.hstack([extent[:, :2], tile.size - extent[:, 2:]])
@@ -137,11 +141,27 @@ def to_image(view: View, shapes: np.ndarray, scores: np.ndarray, labels: np.ndar
     keep = ((centre > -_BORDER) & (centre < np.add(tile.size, _BORDER))).all(axis=1)
     corners, centre = corners / tile.scale + tile.window[:2], centre / tile.scale + tile.window[:2]
     if view.stretched and shapes.ndim == 2:  # Undoing the stretch has sheared the rectangles.
-        corners = geometry.to_corners(geometry.from_points(corners))
+        boxes = geometry.from_points(corners)
+        boxes = geometry.facing(boxes, geometry.headings(corners)) if fronts else boxes
+        corners = geometry.to_corners(boxes)
     # Cores overlap a little, or two tiles could each leave an object on the seam to the other.
     low, high = np.subtract(tile.core[:2], view.slack), np.add(tile.core[2:], view.slack)
     keep &= ((centre >= low) & (centre <= high)).all(axis=1)
     return Placed(corners[keep], scores[keep].astype(np.float64), labels[keep], cut[keep])
+
+
+def with_fronts_of(found: Placed, trusted: Sequence[Placed]) -> Placed:
+    """Each box takes the front of the best of the `trusted` detections of the same object."""
+    corners, scores, labels, _ = map(np.concatenate, zip(*trusted, strict=True))
+    extents = geometry.bounds(found.corners), geometry.bounds(corners)
+    i, j = touching_pairs(*extents, found.labels, labels)
+    same = measure_pairs(geometry.quad_iou, found.corners, corners, i, j) > _SAME_OBJECT
+    order = np.argsort(-scores[j[same]], kind="stable")
+    rows, best = np.unique(i[same][order], return_index=True)
+    headings = geometry.headings(found.corners)
+    headings[rows] = geometry.headings(corners[j[same][order][best]])
+    boxes = geometry.facing(geometry.from_points(found.corners), headings)
+    return found._replace(corners=geometry.to_corners(boxes))
 
 
 def merge(

@@ -70,19 +70,31 @@ class DenseHead(nn.Module):
         return logits, Tower(*shape, self.box_size, name="boxes")(maps)
 
 
+class Readout(nn.Module):
+    """Further outputs of a head, in a layer of their own that fine-tuning can add or leave out."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch n 1 channels"]) -> Float[Array, "batch n size"]:
+        y = Conv(self.size, 1, kernel_init=nn.initializers.zeros, name="output")(x)
+        return y[:, :, 0].astype(jnp.float32)
+
+
 class SharedHead(nn.Module):
     """`DenseHead` with one tower for classes and boxes, at under half the cost.
 
-    It also gives each anchor's features.
+    It also gives each anchor's features, and the code of its front if `front_size` is not 0.
     """
 
     towers: Towers
     anchors: int
     classes: int
     box_size: int
+    front_size: int = 0
 
     @nn.compact
-    def __call__(self, maps: list[Array]) -> tuple[Array, Array, Array]:
+    def __call__(self, maps: list[Array]) -> tuple[Array, Array, Array, Array | None]:
         count, width = maps[0].shape[0], maps[0].shape[-1]
         maps = _hidden(maps, self.towers, nn.initializers.xavier_uniform())
         cells = jnp.concatenate([x.reshape(count, -1, 1, width) for x in maps], axis=1)
@@ -92,7 +104,8 @@ class SharedHead(nn.Module):
         y = Conv(self.classes + self.box_size, 1, kernel_init=init, name="output")(x)
         y = y[:, :, 0].astype(jnp.float32)
         own = cells.repeat(self.anchors, axis=1)[:, :, 0]
-        return y[..., : self.classes] + _FIRST_LOGIT, y[..., self.classes :], own
+        fronts = Readout(self.front_size, name="front")(x) if self.front_size else None
+        return y[..., : self.classes] + _FIRST_LOGIT, y[..., self.classes :], own, fronts
 
 
 class RoiHead(nn.Module):

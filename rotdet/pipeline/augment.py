@@ -87,6 +87,8 @@ def random_crop(
         turn = linear / np.linalg.norm(linear[0])
         linear *= min(1, max(width, height) / (np.abs(turn) @ [width, height]).max())
     corners = example["corners"].astype(float) @ linear.T
+    if np.linalg.det(linear) < 0:  # Clockwise again, with the same edge first.
+        corners = corners[:, [1, 0, 3, 2]]
     frame = geometry.bounds(np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T)
     frame[2:] += augmentation.overhang * side
     sought = ~example["ignore"]

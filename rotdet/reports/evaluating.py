@@ -13,7 +13,14 @@ from jaxtyping import Int
 from rotdet.console import printable, say
 from rotdet.data.records import Dataset, Sample
 from rotdet.errors import InputError
-from rotdet.evaluation.diagnostics import AngleError, Counts, Diagnostics, Group, diagnose
+from rotdet.evaluation.diagnostics import (
+    AngleError,
+    Counts,
+    Diagnostics,
+    Group,
+    HeadingScore,
+    diagnose,
+)
 from rotdet.evaluation.protocols import Report, find_protocol
 from rotdet.evaluation.result_files import score_result_files
 from rotdet.evaluation.suspects import Suspect, suspect_labels
@@ -34,10 +41,11 @@ _CLASSES_IN_TEXT_MATRIX, _CLASSES_IN_HTML_MATRIX = 5, 20
 
 
 def _group_json(group: Group) -> dict[str, Any]:
-    scores, counts, angle_error = group
+    scores, counts, angle_error, heading = group
     rates = {"precision": counts.precision, "recall": counts.recall}
-    angles = angle_error._asdict() if angle_error else None
-    return {"scores": scores, **counts._asdict(), **rates, "angle_error": angles}
+    turns = {"angle_error": angle_error, "heading": heading}
+    angles = {name: value._asdict() if value else None for name, value in turns.items()}
+    return {"scores": scores, **counts._asdict(), **rates, **angles}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -64,8 +72,13 @@ class Evaluation(Report):
         return self._diagnostics.overall.angle_error
 
     @property
+    def heading(self) -> HeadingScore | None:
+        """The shares of those matches that point the right way, and backwards, given fronts."""
+        return self._diagnostics.overall.heading
+
+    @property
     def by_class(self) -> dict[str, Group]:
-        """Each class's `scores`, `counts` and `angle_error`."""
+        """Each class's `scores`, `counts`, `angle_error` and `heading`."""
         return self._diagnostics.by_class
 
     @property

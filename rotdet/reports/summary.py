@@ -18,8 +18,8 @@ def _percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
 
 
-def _row(name: str, group: Group) -> Sequence[object]:
-    scores, counts, angle_error = group
+def _row(name: str, group: Group, with_heading: bool) -> Sequence[object]:
+    scores, counts, angle_error, heading = group
     return (
         name,
         *(_percent(scores.get(key)) for key in _HEADLINE_SCORES),
@@ -28,6 +28,7 @@ def _row(name: str, group: Group) -> Sequence[object]:
         _percent(counts.precision if counts.detections else None),
         _percent(counts.recall if counts.targets else None),
         f"{angle_error.mean:.1f}" if angle_error else "-",
+        *[_percent(heading.within_15 if heading else None)] * with_heading,
     )
 
 
@@ -38,9 +39,10 @@ def _figures(metric: str, diagnostics: Diagnostics) -> Table:
     groups += [("all", diagnostics.overall)]
     groups += zip((f"  {size}" for size in sizes), diagnostics.by_size.values(), strict=True)
     scores = (metric + key for key in _HEADLINE_SCORES)
+    fronts = diagnostics.overall.heading is not None
     return [
-        ("", *scores, "targets", "found", "precision", "recall", "angle"),
-        *(_row(name, g) for name, g in groups if g.counts.targets or g.counts.detections),
+        ("", *scores, "targets", "found", "precision", "recall", "angle", *["heading"] * fronts),
+        *(_row(name, g, fronts) for name, g in groups if g.counts.targets or g.counts.detections),
     ]
 
 
@@ -68,7 +70,7 @@ def summary(
     yield _figures(protocol.metric, diagnostics)
     yield [("IoU", *report.scores), (protocol.metric, *map(_percent, report.scores.values()))]
 
-    _, counts, angle_error = diagnostics.overall
+    _, counts, angle_error, heading = diagnostics.overall
     yield f"Counted at IoU 0.5 and a cut-off of {report.cut_off:.3g} ({report.cut_off_reason}):"
     yield (
         f"  {counts.matches} matches, {counts.targets} targets, {counts.detections} detections; "
@@ -78,6 +80,11 @@ def summary(
         yield (
             f"Angle error: mean {angle_error.mean:.1f} degrees, median {angle_error.median:.1f}. "
             f"Upright boxes would have a mean of {angle_error.if_upright:.1f}."
+        )
+    if heading:
+        yield (
+            f"Heading: {heading.within_15:.1%} within 15 degrees and {heading.reversed:.1%} "
+            f"reversed, of {heading.matches} matches whose labels have a front."
         )
     if len(report.class_names) > 1:
         yield from _confusions(report.class_names, diagnostics.confusion, most_classes)

@@ -41,6 +41,7 @@ def cell_detector(sizing=FITTED, proposals=None):
         classes=["cell"], sizing=sizing, levels=Levels(), nms_iou=0.3, network=lambda _: network
     )
     run.class_nms = {}
+    run.settings = types.SimpleNamespace(model=types.SimpleNamespace(options={}))
     run.for_sharing = lambda: types.SimpleNamespace(as_json=str)
     return Detector(run, {"grey": np.float32(128)}, 0.5)
 
