@@ -164,7 +164,7 @@ def objects_in(tile: Tile, sample: Sample) -> Objects:
     return cut_objects(moved, tile.size) if np.isfinite(tile.core).any() else moved
 
 
-def cut_objects(objects: Objects, size: Sequence[int]) -> Objects:
+def cut_objects(objects: Objects, size: Sequence[int], shorten_upright: bool = True) -> Objects:
     """The objects that show in a frame of `size`.
 
     A cut object is shortened along its own axis, so it keeps its angle. With under half of it in
@@ -189,6 +189,7 @@ def cut_objects(objects: Objects, size: Sequence[int]) -> Objects:
     )
     # A squat object has no telling axis, and shortening it would swap its sides.
     shorten = enough & (stop - start > 1.2 * boxes[:, 3])
+    shorten &= shorten_upright | ~objects.upright[cut]
     position = ((corners[cut] - centre[:, None]) * axis[:, None]).sum(axis=-1)
     moved = position * ((stop - start) / length)[:, None] + ((start + stop) / 2)[:, None]
     corners[cut] += (shorten[:, None] * (moved - position))[..., None] * axis[:, None]

@@ -110,7 +110,7 @@ class Form(NamedTuple):
         """What a program needs to know to feed the file."""
         sizing, levels, (height, width) = self.run.sizing, self.run.levels, self.size
         return {
-            "input": "RGB bytes, channels last: the scaled image at the top left, and zeros",
+            "input": "RGB bytes, channels last: the scaled image at the top left, in `padding`",
             "classes": list(self.run.classes),
             "side": height if height == width else None,
             "height": height,
@@ -124,6 +124,8 @@ class Form(NamedTuple):
             "fit_from": sizing.fit_range[0] if sizing.fit_range else None,
             "scale": sizing.scale,
             "short_side": sizing.short_side or None,  # If set, a fitted image is stretched to it.
+            "short_limit": sizing.short_limit or None,
+            "padding": list(sizing.padding),
             "pixel_size": sizing.pixel_sizes[1] if sizing.pixel_sizes else None,
             "levels": {"bands": levels.bands, "low": levels.low, "high": levels.high},
         }

@@ -96,6 +96,8 @@ def padded(sizing: Sizing, pixels: RGB, square: bool, shape: Sequence[int] | Non
     shape = shape or _holding(shapes, height, width)
     assert shape, "`plan_views` cuts what no shape holds."
     canvas = np.zeros((*shape, 3), np.uint8)
+    if any(sizing.padding):
+        canvas[:] = sizing.padding
     canvas[:height, :width] = pixels
     return canvas
 

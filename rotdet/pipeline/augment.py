@@ -33,13 +33,14 @@ class Augmentation:
     overhang: float = 0.0  # The share of a crop that may lie beyond the image, as padding does.
     even_classes: bool = False  # A crop seeks each class in its image equally often.
     skip_empty: bool = False  # Every crop is placed over an object.
+    learn_angles: bool = False  # Upright labels turn like others, and a crop leaves them whole.
 
     def _turn(self, rng: np.random.Generator, upright: bool) -> float:
         """In degrees. An upright box fits its object only until it is turned off the axes."""
         if rng.random() >= self.rotate_probability:
             return 0.0
         step, largest = self.rotate_step, self.rotate_degrees
-        if upright:
+        if upright and not self.learn_angles:
             quarters = [q for q in (-90, 0, 90, 180) if abs(q) <= largest and q % (step or 90) == 0]
             return float(rng.choice(quarters))
         degrees = rng.uniform(-largest - step / 2, largest + step / 2)
@@ -98,7 +99,8 @@ def random_crop(
     # Labels put a pixel's centre at +0.5; OpenCV puts it on the integer.
     shift = linear @ [0.5, 0.5] - 0.5 - origin
     image = cv2.warpAffine(example["image"], np.c_[linear, shift], (side, side))
-    seen = cut_objects(Objects.among(example).replace(corners=corners - origin), (side, side))
+    moved = Objects.among(example).replace(corners=corners - origin)
+    seen = cut_objects(moved, (side, side), shorten_upright=not augmentation.learn_angles)
     return {
         "image": augmentation.recolour(image, seen.labels, rng),
         **seen.arrays(),
