@@ -44,6 +44,19 @@ def rectangle(left, top, right, bottom):
     return [[left, top], [right, top], [right, bottom], [left, bottom]]
 
 
+def pointing(degrees, depth, width, centres=((0, 0),)):
+    """Rectangles whose first edge, of this `width`, faces so many degrees from +x towards +y."""
+    level = (depth * np.array([1, 1, -1, -1]) + 1j * width * np.array([-1, 1, 1, -1])) / 2
+    turned = np.exp(1j * np.radians(degrees))[:, None] * level
+    return np.stack([turned.real, turned.imag], axis=-1) + np.array(centres)[:, None]
+
+
+def first_edges(corners):
+    """The degrees from each centre to the middle of its first edge."""
+    x, y = (corners[:, :2].mean(axis=1) - corners.mean(axis=1)).T
+    return np.degrees(np.arctan2(y, x))
+
+
 def sample(corners, labels=None, ignore=None, name="a"):
     corners = np.array(corners, float).reshape(-1, 4, 2)
     labels = np.zeros(len(corners), int) if labels is None else np.array(labels)

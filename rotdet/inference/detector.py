@@ -49,6 +49,10 @@ def complete_from(lowest: float, own_cut_off: float | None) -> float:
     return lowest if lowest > SCORING_MIN_SCORE else max(lowest, own_cut_off or UNTUNED_MIN_SCORE)
 
 
+def has_fronts(run: Run) -> bool:
+    return bool(run.settings.model.options.get("heading"))
+
+
 def is_onnx(model: str | os.PathLike[str]) -> bool:
     return os.fspath(model).lower().endswith(".onnx") and not os.path.isdir(model)
 
@@ -90,7 +94,7 @@ class Detector:
     @property
     def has_fronts(self) -> bool:
         """Whether it was trained with `model.heading`, so that its detections have `headings`."""
-        return bool(self.run.settings.model.options.get("heading"))
+        return has_fronts(self.run)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Detector":

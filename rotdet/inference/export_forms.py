@@ -14,11 +14,13 @@ from rotdet.detectors.head_output import HeadOutput, take_rows
 from rotdet.detectors.network import Network
 from rotdet.inference.batches import every_candidate, head_outputs_of
 from rotdet.inference.candidates import is_crowded, usual_limit
+from rotdet.inference.detector import has_fronts
 from rotdet.models.layers import plain_convolutions
 from rotdet.workdir import Run
 
 LARGEST_TOP_K = 3839  # That TensorRT takes.
 _DENSEST = 4  # Pixels for each candidate in a crowded image. A static graph needs some bound.
+_OUTPUTS = "boxes", "corners", "scores", "labels", "kept", "headings"  # In an ONNX file's order.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +106,8 @@ class Form(NamedTuple):
         corners = found.shapes if shapes.ndim == 5 else geometry.to_corners(found.shapes)
         parts = {"corners": corners, "scores": found.scores, "labels": found.labels}
         parts["kept"] = found.kept
+        if has_fronts(self.run):
+            parts["headings"] = geometry.headings(corners)
         return {name: part[0] if self.batch is None else part for name, part in parts.items()}
 
     def about(self) -> dict[str, Any]:
@@ -117,6 +121,7 @@ class Form(NamedTuple):
             "width": width,
             "batch": self.batch,
             "nms": self.nms,
+            "heading": has_fronts(self.run),
             "nms_iou": self.run.nms_iou,
             "min_score": self.min_score,
             # The scale is image_size / max(longest side, fit_from), or `scale` if fit_from is null.
@@ -173,7 +178,7 @@ def _as_onnx(form: Form, any_size: bool) -> bytes:
     ending, kinds = jax.make_jaxpr(form.finish, return_shape=True)(*given, score)
     results = graph.add(ending, [*between, graph.constant(onnx_file.MIN_SCORE, score)])
     values = dict(zip(kinds, results, strict=True))
-    names = [name for name in ("boxes", "corners", "scores", "labels", "kept") if name in kinds]
+    names = [name for name in _OUTPUTS if name in kinds]
     lengths = {name: kinds[name].shape for name in names}
     if form.batch is None:
         names.remove("kept")

@@ -88,13 +88,21 @@ def _json_line(frame: Frame, found: Detections) -> str:
         {"class": name, "score": round(score, 6), "box": box, "corners": points}
         for name, score, box, points in rows
     ]
+    if (headings := found.headings) is not None:
+        for detection, heading in zip(detections, headings.round(4).tolist(), strict=True):
+            detection["heading"] = heading
     entry = {"frame": frame.number, "time": round(frame.time, 4), "detections": detections}
     return json.dumps(entry) + "\n"
 
 
+def _csv_header(found: Detections) -> str:
+    return csv_text([(*_COLUMNS, "heading") if found.has_fronts else _COLUMNS])
+
+
 def _csv_rows(frame: Frame, found: Detections) -> str:
     boxes = geometry.from_points(found.corners) * np.array([1, 1, 1, 1, 180 / np.pi])
-    shapes = np.column_stack([boxes, found.corners.reshape(-1, 8)]).round(3).tolist()
+    headings = [] if found.headings is None else [np.degrees(found.headings)]
+    shapes = np.column_stack([boxes, found.corners.reshape(-1, 8), *headings]).round(3).tolist()
     return csv_text(
         (frame.number, round(frame.time, 4), name, round(score, 6), *shape)
         for name, score, shape in zip(found.names, found.scores.tolist(), shapes, strict=True)
@@ -103,13 +111,13 @@ def _csv_rows(frame: Frame, found: Detections) -> str:
 
 class _Format(NamedTuple):
     suffix: str
-    header: str
+    header: Callable[[Detections], str]  # Given those of the first frame.
     text_of: Callable[[Frame, Detections], str]
 
 
 VIDEO_FORMATS = {
-    "json": _Format("jsonl", "", _json_line),
-    "csv": _Format("csv", csv_text([_COLUMNS]), _csv_rows),
+    "json": _Format("jsonl", lambda _: "", _json_line),
+    "csv": _Format("csv", _csv_header, _csv_rows),
 }
 
 
@@ -157,13 +165,14 @@ def predict_video(
             add = stack.enter_context(writing_video(draft, video.rate))
         draft = stack.enter_context(out.writing(results_name))
         file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
-        file.write(VIDEO_FORMATS[kind].header)
         update = stack.enter_context(_counting(video))
         results = stack.enter_context(contextlib.closing(detect_video(detector, video, **options)))
         try:
             for frame, found in results:
                 if draw:
                     add(np.asarray(draw_detections(frame.pixels, found, found.levels)))
+                if not done:
+                    file.write(VIDEO_FORMATS[kind].header(found))
                 file.write(VIDEO_FORMATS[kind].text_of(frame, found))
                 done += 1
                 counts.update(found.names)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rotdet import console
 from rotdet.data.objects import Objects
 from rotdet.data.records import Dataset, Sample, require_pixels
@@ -97,6 +99,8 @@ def _losses(dataset: Dataset, target: str) -> Iterator[str]:
     for field, message in _LOSSES.items():
         if field not in writer.keeps and (count := vars(objects)[field].astype(bool).sum()):
             yield message.format(target=target, count=count)
+    if 0 < (frontless := np.sum(~objects.has_front & ~objects.upright)) < objects.has_front.sum():
+        yield f"{frontless} objects have no front, but their first edge will now pass for one."
     yield from writer.losses(objects, dataset.classes)
     if target == "csv" and (empty := sum(not len(sample.labels) for sample in dataset.samples)):
         yield f"csv has a row for each object, so {empty} background images now look unlabelled."

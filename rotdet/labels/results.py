@@ -16,11 +16,13 @@ from rotdet.labels.discovery import open_zip, walk
 from rotdet.labels.formats import FORMATS, dota, icdar, maps
 from rotdet.labels.formats.base import ImageLabels, LabelFile
 from rotdet.labels.formats.class_names import RESULT_PREFIX
+from rotdet.labels.fronts import face_every_way
 from rotdet.labels.samples import quadrilaterals
 
 UNFINISHED = "UNFINISHED"  # `predict` keeps this file beside results that lack some images.
 _CLASS_LIST = "classes.txt"
 _MOST_GAPS = 1000  # In a list that gives each class's number.
+_MOST_EXAMINED = 10_000  # Detections, to tell whether they have fronts.
 _SUFFIXES = (".names", ".txt", ".json", ".xml", ".csv", *maps.SUFFIXES)
 _EXPECTED = (
     "Expected what `rotdet predict` writes, Task1_<class>.txt, res_<image>.txt, "
@@ -168,7 +170,11 @@ def joined(
             if ignore:
                 labels[start + row] = -1
         start += len(part.names)
-    found = Detections(quadrilaterals(parts, scales)[0], np.array(scores), labels, tuple(classes))
+    corners = quadrilaterals(parts, scales)[0]
+    # Most formats cannot say whether their first edges are fronts.
+    stated = any(any(part.fields.get("has_front", {}).values()) for part in parts)
+    fronts = stated or face_every_way(corners[:: 1 + len(corners) // _MOST_EXAMINED])
+    found = Detections(corners, np.array(scores), labels, tuple(classes), fronts)
     part_of = np.repeat(np.arange(len(parts)), [len(part.names) for part in parts])
     return found[labels >= 0], part_of[labels >= 0]
 

@@ -15,21 +15,16 @@ from rotdet.errors import InputError
 from rotdet.images.rasters import read_header
 from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
+from rotdet.labels.formats.shapes import enclosing_corners
 from rotdet.labels.pairing import Entry
 
-_MOST_HULL_POINTS = 64
 _LARGEST_FRACTION = 1.5
 _HANDFUL = 5  # So many rotated boxes may all be upright by chance.
 
 
-def _enclosing_corners(outline: Sequence[float], scale: np.ndarray) -> np.ndarray:
-    points = np.reshape(outline, (-1, 2)) * scale
-    if len(points) > _MOST_HULL_POINTS:
-        import cv2
-
-        hull = cv2.convexHull((points - points[0]).astype(np.float32), returnPoints=False)
-        points = points[hull.ravel()]
-    return geometry.to_corners(geometry.from_points(points))
+def _has_four_corners(outline: Sequence[float]) -> bool:
+    """A closed ring repeats its first."""
+    return len(outline) == 8 or (len(outline) == 10 and outline[:2] == outline[8:])
 
 
 def quadrilaterals(
@@ -37,20 +32,24 @@ def quadrilaterals(
 ) -> tuple[Float[np.ndarray, "objects 4 2"], Bool[np.ndarray, " objects"]]:
     """The scaled corners of all the images' objects, and which of them enclose any area.
 
-    Four points are kept as labelled, in clockwise order. More or fewer become their smallest box.
+    Four points are kept as labelled, clockwise and with the same first edge. More or fewer become
+    their smallest box.
     """
     outlines = [outline for labels in labelled for outline in labels.outlines]
     counts = [len(labels.outlines) for labels in labelled]
     scale = np.repeat(np.reshape(scales, (-1, 2)), np.array(counts, int), axis=0)
     for index in [index for index, outline in enumerate(outlines) if len(outline) != 8]:
         outline = outlines[index]
-        if len(outline) == 10 and outline[:2] == outline[8:]:  # A closed ring.
+        if _has_four_corners(outline):
             outlines[index] = outline[:8]
         else:
-            fitted = _enclosing_corners(outline, scale[index]) / scale[index]
+            fitted = enclosing_corners(np.reshape(outline, (-1, 2)) * scale[index]) / scale[index]
             outlines[index] = fitted.ravel().tolist()
     points = np.fromiter(itertools.chain.from_iterable(outlines), float, 8 * len(outlines))
-    corners = geometry.order_corners(points.reshape(-1, 4, 2) * scale[:, None])
+    given = points.reshape(-1, 4, 2) * scale[:, None]
+    corners = geometry.order_corners(given)
+    backwards = (corners[:, 3] == given[:, 1]).all(axis=1)
+    corners[backwards] = np.roll(corners[backwards], 1, axis=1)
     extent = geometry.bounds(corners)
     reach = (extent[:, 2:] - extent[:, :2]).sum(axis=1)
     return corners, geometry.signed_area(corners) > 1e-9 * reach**2
@@ -143,6 +142,8 @@ def make_samples(
     objects = Objects(corners, classes)
     starts = [0, *itertools.accumulate(len(labels.names) for labels in labelled)]
     _fill_in(objects, labelled, starts)
+    ordered = [_has_four_corners(outline) for labels in labelled for outline in labels.outlines]
+    objects.has_front[:] &= np.array(ordered, bool) & ~objects.upright
     for row in np.flatnonzero(~solid).tolist():
         owner = bisect.bisect_right(starts, row) - 1
         path, line = labelled[owner].file.path, labelled[owner].lines[row - starts[owner]]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from rotdet.data.objects import Objects
 from rotdet.data.records import Detections
 from rotdet.errors import InputError
@@ -43,7 +45,8 @@ def _output_image(predicted: Predicted, folder: Path) -> OutputImage:
     file = f"images/{escape_name(name)}{image.suffix if image else '.png'}"
     if image and image.stem == name and (place := image.parent.resolve()).is_relative_to(folder):
         file = (place.relative_to(folder) / image.name).as_posix()
-    objects = Objects(found.corners, found.labels, scores=found.scores)
+    fronts = np.full(len(found), found.has_fronts)
+    objects = Objects(found.corners, found.labels, scores=found.scores, has_front=fronts)
     return OutputImage(name, objects, Path(), image, size, file=file, predicted=True)
 
 

@@ -1,5 +1,6 @@
 """Draws labels and detections on images."""
 
+import cmath
 import colorsys
 import functools
 import importlib.util
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from rotdet import geometry
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation.mistakes import Mistake
 from rotdet.evaluation.suspects import Suspect
@@ -103,6 +105,18 @@ class Canvas:
         points = ((corners[[0, 1, 2, 3, 0, 1]] - self._origin) * self._zoom - 0.5).ravel().tolist()
         self._pen.line(points, colour, self._line // 2 if thin else self._line, "curve")
 
+    def arrow(self, corners: np.ndarray, colour: Colour, thin: bool = False) -> None:
+        """Out of the middle of the first edge, so that it hides nothing of the object."""
+        quad = (corners - self._origin) * self._zoom - 0.5
+        start, heading = quad[:2].mean(axis=0) @ (1, 1j), float(geometry.headings(quad))
+        unit = cmath.rect(self._line * (2 if thin else 3), heading)
+        shaft, tip = (
+            [(z.real, z.imag) for z in (start + unit * step for step in steps)]
+            for steps in ((0, 1), (2.2, 0.8 + 0.7j, 0.8 - 0.7j))
+        )
+        self._pen.line(shaft, colour, self._line // 2 if thin else self._line)
+        self._pen.polygon(tip, colour)
+
     def _caption(self, text: str, colour: Colour, left: int, top: int) -> None:
         right, bottom = left + self._text_width(text) - 1, top + self._text_height - 1
         self._pen.rectangle((left, top, right, bottom), colour)
@@ -127,6 +141,12 @@ class Canvas:
             places.append((left, top, left + width, top + self._text_height))
             left += width
         return np.array(places)
+
+    def _arrow_places(self, quads: np.ndarray) -> np.ndarray:
+        headings = geometry.headings(quads)
+        ahead = 4 * self._line * np.c_[np.cos(headings), np.sin(headings)]
+        middles = quads[:, :2].mean(axis=1) + ahead
+        return np.c_[middles - 2 * self._line, middles + 2 * self._line]
 
     def _places(
         self, quads: np.ndarray, texts: Sequence[str], taken: np.ndarray
@@ -158,18 +178,21 @@ class Canvas:
         names: Sequence[str],
         colours: Sequence[Colour],
         notes: Sequence[str],
+        fronts: np.ndarray,
     ) -> None:
         crowded = len(corners) > _MOST_CAPTIONS
-        for quad, colour in zip(corners, colours, strict=True):
+        for quad, colour, has_front in zip(corners, colours, fronts, strict=True):
             self.outline(quad, colour, thin=crowded)
+            if has_front:
+                self.arrow(quad, colour, thin=crowded)
         if crowded:
             self._legend(names, colours)
             return
         quads = (corners - self._origin) * self._zoom
         texts = [self._fitted(f"{name} {note}") for name, note in zip(names, notes, strict=True)]
-        places = self._places(quads, texts, np.zeros((0, 4)))
+        places = self._places(quads, texts, arrows := self._arrow_places(quads[fronts]))
         if any(place is None for place in places):
-            places = self._places(quads, texts, self._legend(names, colours))
+            places = self._places(quads, texts, np.vstack([arrows, self._legend(names, colours)]))
         for text, colour, place in zip(texts, colours, places, strict=True):
             if place is not None:
                 self._caption(text, colour, *place[:2].tolist())
@@ -180,7 +203,8 @@ class Canvas:
 
     def detections(self, found: Detections) -> None:
         colours = [class_colour(label) for label in found.labels]
-        self.objects(found.corners, found.names, colours, [f"{s:.2f}" for s in found.scores])
+        notes, fronts = [f"{s:.2f}" for s in found.scores], np.full(len(found), found.has_fronts)
+        self.objects(found.corners, found.names, colours, notes, fronts)
 
 
 def draw_detections(
@@ -213,12 +237,12 @@ def plot_detections(
 def draw_labels(
     sample: Sample, classes: Sequence[str], levels: Levels | None = None
 ) -> Image.Image:
-    """A picture of a sample's labels, with difficult and don't-care objects in grey."""
+    """A picture of a sample's labels and their first edges, with ignored objects in grey."""
     canvas = Canvas(sample.picture, levels or Levels(), sample.apply_exif)
     flags = list(zip(sample.labels, sample.ignore, strict=True))
     names = [f"{classes[label]} (ignored)" if ignore else classes[label] for label, ignore in flags]
     colours = [_IGNORED if ignore else class_colour(label) for label, ignore in flags]
-    canvas.objects(sample.corners, names, colours, [""] * len(names))
+    canvas.objects(sample.corners, names, colours, [""] * len(names), sample.objects.has_front)
     return canvas.picture
 
 

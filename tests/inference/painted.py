@@ -34,14 +34,14 @@ class CellFinder:
         return [HeadOutput(logits[:, : self.proposals], anchors, anchors, as_they_are, None)]
 
 
-def cell_detector(sizing=FITTED, proposals=None):
+def cell_detector(sizing=FITTED, proposals=None, network=None, **options):
     use_compilation_cache()
-    network = CellFinder(proposals)
+    network = network or CellFinder(proposals)
     run = types.SimpleNamespace(
         classes=["cell"], sizing=sizing, levels=Levels(), nms_iou=0.3, network=lambda _: network
     )
     run.class_nms = {}
-    run.settings = types.SimpleNamespace(model=types.SimpleNamespace(options={}))
+    run.settings = types.SimpleNamespace(model=types.SimpleNamespace(options=options))
     run.for_sharing = lambda: types.SimpleNamespace(as_json=str)
     return Detector(run, {"grey": np.float32(128)}, 0.5)
 

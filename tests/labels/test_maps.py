@@ -12,9 +12,8 @@ from rasterio.transform import Affine
 
 from rotdet import InputError
 from rotdet.data.objects import Objects
-from rotdet.data.records import Sample
 from rotdet.labels.formats import maps, table
-from rotdet.labels.formats.base import LabelFile
+from rotdet.labels.formats.base import LabelFile, OutputImage
 from tests.images.scenes import UTM, box, in_utm, reprojected, utm_at, write_layer, write_raster
 
 SHIP, BOAT = box(20, 15, 24, 6, 0.5), box(45, 30, 16, 5, 2)
@@ -189,7 +188,7 @@ def sample_on(image, corners=(SHIP, BOAT)):
     objects = Objects(
         np.array(corners), np.arange(2), np.array([False, True]), scores=np.array([0.75, np.nan])
     )
-    return Sample(image.stem, objects, image, image)
+    return OutputImage(image.stem, objects, image, image)
 
 
 def save(files, folder):

@@ -146,6 +146,11 @@ class OutputImage(Sample):
     file: str = ""  # Where its image is, from that folder: mostly images/<name>.
     predicted: bool = False
 
+    @property
+    def has_headings(self) -> bool:
+        """Whether a detector found the fronts. A label's first edge may mean nothing."""
+        return self.predicted and bool(self.objects.has_front.any())
+
 
 # Text, bytes, a file to copy, or a function that writes to the path that it is given.
 type Content = str | bytes | Path | Callable[[Path], object]

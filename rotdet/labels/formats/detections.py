@@ -30,7 +30,8 @@ def _read(file: LabelFile) -> Iterator[ImageLabels]:
             labels = ImageLabels(file, path, documents.size(sides, "w", "h"), classes=classes)
             for found in group(image, "detections", list, required=True):
                 outline, name = numbers(found, "corners"), text(found, "class")
-                labels.add(outline, name, account_for(found, ()), scores=documents.score(found))
+                ignore, score = account_for(found, ()), documents.score(found)
+                labels.add(outline, name, ignore, scores=score, has_front="heading" in found)
             yield labels
 
 
@@ -43,6 +44,8 @@ def _write(images: Sequence[OutputImage], classes: Sequence[str]) -> Files:
             "box": geometry.from_points(found.corners).round(4).tolist(),
             "corners": found.corners.round(3).tolist(),
         }
+        if image.has_headings:
+            columns["heading"] = geometry.headings(found.corners).round(4).tolist()
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         file = image.image and str(image.image)
         return {"name": image.name, "file": file, "size": image.size, "detections": rows}

@@ -184,8 +184,9 @@ def _place(shape: Shape, size: tuple[int, int], predicted: bool) -> dict[str, An
     """Label Studio rejects a prediction with any number over 100%, as at the image's border."""
     points = [[100 * x / size[0], 100 * y / size[1]] for x, y in shape.corners]
     if shape.box:
-        # A box can be given from any of its corners, so one of them usually fits.
-        for corner in (0, 2, 1, 3):
+        # A box can be given from any of its corners, so one of them usually fits. That would
+        # move its front, though.
+        for corner in (0,) if shape.has_front else (0, 2, 1, 3):
             (x, y), (w, h) = points[corner], shape.box[2:4][:: -1 if corner % 2 else 1]
             place = {"x": x, "y": y, "width": 100 * w / size[0], "height": 100 * h / size[1]}
             if max(place.values()) <= 100:

@@ -29,6 +29,7 @@ class Feature(NamedTuple):
     ignore: bool
     score: float | None
     image: str
+    bearing: float | None  # Of its front, in degrees clockwise from north.
 
 
 def _attributes(layer: Layer) -> dict[str, list[str]]:
@@ -75,6 +76,16 @@ def _class_names(columns: dict[str, list[str]]) -> list[str] | None:
     return None
 
 
+def _bearings(columns: dict[str, list[str]], blank: list[str]) -> list[float | None]:
+    """A `heading`, or a `bearing` that passes half a turn and so is not just that of a length."""
+    headings, bearings = (
+        [float(text) if is_number(text) and abs(float(text)) <= 360 else None for text in column]
+        for column in (columns.get("heading", blank), columns.get("bearing", blank))
+    )
+    full_circle = any((bearing or 0) > 180 for bearing in bearings)
+    return bearings if full_circle and "heading" not in columns else headings
+
+
 def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
     """A layer's polygons. A layer of only points or lines has none, and is reported."""
     import shapely
@@ -106,7 +117,7 @@ def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
         next((columns[key] for key in keys if key in columns), blank)
         for keys in (SCORE_FIELDS, _IMAGE)
     )
-    features = []
+    features, bearings = [], _bearings(columns, blank)
     for row, own in rings.items():
         if names and not names[row]:
             raise LabelError(f"feature {row + 1} has no class. Give it one.")
@@ -115,5 +126,6 @@ def features_of(layer: Layer, file: LabelFile) -> list[Feature]:
         except LabelError as error:
             raise LabelError(f"feature {row + 1}: {error}") from None
         score = float(scores[row]) if is_number(scores[row]) else None
-        features.append(Feature(row + 1, own, (names or blank)[row], ignore, score, images[row]))
+        name = (names or blank)[row]
+        features.append(Feature(row + 1, own, name, ignore, score, images[row], bearings[row]))
     return features

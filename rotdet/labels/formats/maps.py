@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotdet import geometry
 from rotdet.data.records import Sample
 from rotdet.files import escape_name
 from rotdet.images.georeference import (
@@ -18,10 +19,11 @@ from rotdet.images.georeference import (
     with_longitudes_near,
 )
 from rotdet.labels.formats import map_files
-from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile
+from rotdet.labels.formats.base import ImageLabels, LabelError, LabelFile, OutputImage
 from rotdet.labels.formats.map_features import Feature, features_of
 from rotdet.labels.formats.map_files import Layer
 from rotdet.labels.formats.map_pairing import Outlines, Rasters, pair, share_inside
+from rotdet.labels.formats.shapes import enclosing_corners
 
 SUFFIXES = (".geojson", ".gpkg", ".shp", ".json")
 _COMPANIONS = (".shx", ".dbf", ".prj", ".cpg", ".qix", ".qmd", ".qml", ".sbn", ".sbx", ".shp.xml")
@@ -162,6 +164,16 @@ def read(files: Sequence[LabelFile], images: Sequence[Path]) -> list[ImageLabels
     return _by_raster(layers, rasters)
 
 
+def _facing(outline: np.ndarray, bearing: float, place: Georeference) -> np.ndarray:
+    """Four corners, starting with the side that is nearest to a compass bearing."""
+    if len(outline) != 4:
+        outline = enclosing_corners(outline)
+    corners = geometry.order_corners(outline)
+    orders = np.stack([np.roll(corners, -first, axis=0) for first in range(4)])
+    turns = place.measure(orders, None, fronts=True).bearings - bearing
+    return orders[np.cos(np.radians(turns)).argmax()]
+
+
 def _by_raster(layers: Sequence[_PairedLayer], rasters: Rasters) -> list[ImageLabels]:
     labelled: dict[Path, ImageLabels] = {}
     for layer in layers:
@@ -174,7 +186,12 @@ def _by_raster(layers: Sequence[_PairedLayer], rasters: Rasters) -> list[ImageLa
                 is_own = layer.is_namesake or feature.image or share_inside(outline, size) >= 0.5
                 name = feature.name or _layer_class(layer)
                 ignore = feature.ignore or not is_own
-                labels.add(outline.ravel().tolist(), name, ignore, scores=feature.score)
+                has_front = None
+                if feature.bearing is not None and np.isfinite(outline).all():
+                    outline = _facing(outline, feature.bearing, rasters.places[raster])
+                    has_front = True
+                points = outline.ravel().tolist()
+                labels.add(points, name, ignore, scores=feature.score, has_front=has_front)
     return list(labelled.values())
 
 
@@ -188,13 +205,13 @@ def label_columns(sample: Sample, classes: Sequence[str]) -> dict[str, list[Any]
     }
 
 
-def ground_columns(ground: MapObjects) -> dict[str, list[Any]]:
+def ground_columns(ground: MapObjects, fronts: bool) -> dict[str, list[Any]]:
     return {
         "east": ground.centres[:, 0].round(9).tolist(),
         "north": ground.centres[:, 1].round(9).tolist(),
         "length_m": ground.lengths.round(4).tolist(),
         "width_m": ground.widths.round(4).tolist(),
-        "bearing": (ground.bearings.round(2) % 180).tolist(),
+        "bearing": (ground.bearings.round(2) % (360 if fronts else 180)).tolist(),
     }
 
 
@@ -207,9 +224,8 @@ def _polygons(ground: MapObjects) -> np.ndarray:
     if in_degrees:
         corners = with_longitudes_near(corners, corners[:, :, 0].max(axis=1, keepdims=True))
     shapes = shapely.polygons(corners.round(9))
-    shapes = np.where(
-        shapely.is_ccw(shapely.get_exterior_ring(shapes)), shapes, shapely.reverse(shapes)
-    )
+    backwards = shapely.polygons(corners[:, [1, 0, 3, 2]].round(9))  # With the same first edge.
+    shapes = np.where(shapely.is_ccw(shapely.get_exterior_ring(shapes)), shapes, backwards)
     for row in np.flatnonzero(in_degrees & (corners[:, :, 0] > 180).any(axis=1)):
         copies = (shapely.polygons(corners[row] - (turn, 0)).convex_hull for turn in (0, 360))
         halves = (copy.intersection(shapely.box(-180, -90, 180, 90)) for copy in copies)
@@ -219,14 +235,14 @@ def _polygons(ground: MapObjects) -> np.ndarray:
     return shapes
 
 
-def _layer(sample: Sample, classes: Sequence[str], crs: str | None) -> Layer:
-    ground = Georeference.of(sample.picture).measure(sample.corners, crs)
-    columns = label_columns(sample, classes) | ground_columns(ground)
+def _layer(sample: OutputImage, classes: Sequence[str], crs: str | None) -> Layer:
+    ground = Georeference.of(sample.picture).measure(sample.corners, crs, sample.has_headings)
+    columns = label_columns(sample, classes) | ground_columns(ground, sample.has_headings)
     return Layer(sample.name, ground.crs, _polygons(ground), columns)
 
 
 def geojson(
-    samples: Sequence[Sample], classes: Sequence[str], crs: str | None = None
+    samples: Sequence[OutputImage], classes: Sequence[str], crs: str | None = None
 ) -> Iterator[tuple[str, str]]:
     """A file for each image."""
     for sample in samples:
@@ -235,7 +251,7 @@ def geojson(
 
 
 def geopackage(
-    samples: Sequence[Sample], classes: Sequence[str], crs: str | None = None
+    samples: Sequence[OutputImage], classes: Sequence[str], crs: str | None = None
 ) -> Iterator[tuple[str, bytes]]:
     """One file, with a layer for each CRS."""
     by_crs = defaultdict(list)

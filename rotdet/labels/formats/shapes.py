@@ -9,6 +9,17 @@ from rotdet import geometry
 from rotdet.labels.formats.base import LabelError, OutputImage
 
 _RECTANGLE_TOLERANCE = 0.05  # In pixels: enough for the rounding in a file, and too little to see.
+_MOST_HULL_POINTS = 64
+
+
+def enclosing_corners(points: np.ndarray) -> np.ndarray:
+    """Those of the smallest rectangle around any number of points."""
+    if len(points) > _MOST_HULL_POINTS:
+        import cv2
+
+        hull = cv2.convexHull((points - points[0]).astype(np.float32), returnPoints=False)
+        points = points[hull.ravel()]
+    return geometry.to_corners(geometry.from_points(points))
 
 
 def mask_outline(runs: Sequence[float], length: float, lines: float) -> np.ndarray:
@@ -38,6 +49,7 @@ class Shape(NamedTuple):
     box: list[float] | None
     ignore: bool
     upright: bool
+    has_front: bool
     text: str
     score: float | None
 
@@ -59,6 +71,7 @@ def shapes_of(image: OutputImage, classes: Sequence[str]) -> Iterator[Shape]:
         [box if fit else None for box, fit in zip(boxes.round(6).tolist(), fits, strict=True)],
         objects.ignore.tolist(),
         objects.upright.tolist(),
+        objects.has_front.tolist(),
         objects.texts.tolist(),
         np.where(np.isnan(objects.scores), None, objects.scores.round(8)).tolist(),  # type: ignore[call-overload]
     )

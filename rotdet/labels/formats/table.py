@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 
 from rotdet import geometry
-from rotdet.data.records import Sample
 from rotdet.files import csv_text
 from rotdet.images.georeference import Georeference
 from rotdet.labels.formats import documents
-from rotdet.labels.formats.base import Format, ImageLabels, LabelError, LabelFile, image_path
+from rotdet.labels.formats.base import (
+    Format,
+    ImageLabels,
+    LabelError,
+    LabelFile,
+    OutputImage,
+    image_path,
+)
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.maps import ground_columns, label_columns
 from rotdet.labels.formats.rows import csv_header, csv_rows, is_number
@@ -51,7 +57,9 @@ def _add(row: dict[str, str], file: LabelFile, images: dict[str, ImageLabels]) -
         images[key] = ImageLabels(file, path)
     outline = [_number(row, column) for column in _CORNERS]
     score = _number(row, "score") if row.get("score") else documents.score(row)
-    images[key].add(outline, row["class"], account_for(row, _NEEDED), scores=score)
+    has_front = bool(row["heading"]) if "heading" in row else None
+    ignore = account_for(row, _NEEDED)
+    images[key].add(outline, row["class"], ignore, scores=score, has_front=has_front)
 
 
 def _read(file: LabelFile) -> list[ImageLabels]:
@@ -62,23 +70,27 @@ def _read(file: LabelFile) -> list[ImageLabels]:
     return list(images.values())
 
 
-def _columns(sample: Sample, classes: Sequence[str], crs: str | None) -> dict[str, list[Any]]:
+def _columns(sample: OutputImage, classes: Sequence[str], crs: str | None) -> dict[str, list[Any]]:
     columns = label_columns(sample, classes)
     columns["difficult"] = sample.ignore.astype(int).tolist()
     boxes = geometry.from_points(sample.corners) * np.array([1, 1, 1, 1, 180 / np.pi])
     pixels = np.column_stack([boxes, sample.corners.reshape(-1, 8)]).round(3)
     columns |= zip(_BOX + _CORNERS, pixels.T.tolist(), strict=True)
+    if sample.has_headings:
+        columns["heading"] = np.degrees(geometry.headings(sample.corners)).round(3).tolist()
     if place := Georeference.of(sample.picture) if crs else Georeference.find(sample.image):
-        ground = place.measure(sample.corners, crs)
-        columns |= {"crs": [ground.crs] * len(boxes), **ground_columns(ground)}
+        ground = place.measure(sample.corners, crs, sample.has_headings)
+        columns |= {"crs": [ground.crs] * len(boxes), **ground_columns(ground, sample.has_headings)}
     return columns
 
 
 def write(
-    samples: Sequence[Sample], classes: Sequence[str], crs: str | None = None
+    samples: Sequence[OutputImage], classes: Sequence[str], crs: str | None = None
 ) -> Iterator[tuple[str, str]]:
     parts = [_columns(sample, classes, crs) for sample in samples]
     header = ["image", "class", "score", "difficult", *_BOX, *_CORNERS]
+    if any("heading" in part for part in parts):
+        header.append("heading")
     if any("crs" in part for part in parts):
         header += _GROUND
     rows: list[Sequence[Any]] = [header]

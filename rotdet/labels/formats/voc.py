@@ -18,7 +18,7 @@ from rotdet.labels.formats.base import (
 )
 from rotdet.labels.formats.leftovers import account_for
 from rotdet.labels.formats.markup import fields_of, line_of, numbers_of, parse, size_of, text_of
-from rotdet.labels.formats.rows import numbers
+from rotdet.labels.formats.rows import is_number, numbers
 
 # The elements that may hold an object's shape. Of several, the first is the most exact.
 _SHAPES = ("rotated_bndbox", "robndbox", "polygon", "points", "bndbox", "point")
@@ -124,6 +124,12 @@ def _read(file: LabelFile, long_side_is_h: bool = False) -> Iterator[ImageLabels
     yield labels
 
 
+def _head_ahead(item: Element, cx: float, cy: float, angle: float) -> float:
+    """How far along its box a ship's head point lies from the centre, or 0 if it has none."""
+    x, y = (float(t) if is_number(t := text_of(item, f"header_{axis}")) else 0 for axis in "xy")
+    return (x - cx) * math.cos(angle) + (y - cy) * math.sin(angle) if x > 0 or y > 0 else 0
+
+
 def _read_hrsc2016(file: LabelFile) -> Iterator[ImageLabels]:
     root = parse(file, "hrsc_image")
     labels = ImageLabels.named_after(file)
@@ -132,7 +138,11 @@ def _read_hrsc2016(file: LabelFile) -> Iterator[ImageLabels]:
     for item in root.iter("hrsc_object"):
         with file.at(line_of(item)):
             ignore = account_for(fields_of(item), known, "Give the box as <mbox_cx> and so on")
-            labels.add(_turned(*numbers_of(item, *_HRSC)), "ship", ignore)
+            cx, cy, w, h, angle = numbers_of(item, *_HRSC)
+            outline, ahead = _turned(cx, cy, w, h, angle), _head_ahead(item, cx, cy, angle)
+            # The bow's end of the length becomes the first edge.
+            first = 2 if ahead > 0 else 6 if ahead < 0 else 0
+            labels.add(outline[first:] + outline[:first], "ship", ignore, has_front=ahead != 0)
     yield labels
 
 
