@@ -21,7 +21,7 @@ _LONG = 1.3  # The ratio of sides from which an object has ends.
 _STRAYS = 0.02  # The share of labels that may break a rule.
 _SLACK = 30  # Degrees by which a rule's range may be blurred.
 _ONE_WAY = 0.5  # From 0, if objects lie at all angles, to 1 if they are all parallel.
-_CONVENTION = "lie at all angles, yet their first edges all face one way, as by a rule of the file"
+_CONVENTION = "follow a rule of the file: objects lie at all angles, yet first edges face one way"
 _ARBITRARY = "have a long side as their first edge about as often as a short one"
 _FIX = (
     "Make each object's front, or the top of its text, the edge from its first corner to its "
@@ -84,10 +84,15 @@ def _fronted(samples: Sequence[Sample]) -> Objects:
 
 
 def _doubts(objects: Objects) -> dict[int, str]:
-    """By class. One that shows no pattern itself still follows a rule that all the others do."""
-    shared = _CONVENTION if doubt_about(objects.corners) == _CONVENTION else None
-    own = {i: doubt_about(objects.corners[objects.labels == i]) for i in np.unique(objects.labels)}
-    return {int(label): why for label, doubt in own.items() if (why := doubt or shared)}
+    """By class."""
+    groups = {i: objects.corners[objects.labels == i] for i in set(objects.labels.tolist())}
+    doubts = {label: doubt_about(corners) for label, corners in groups.items()}
+    if _CONVENTION in (*doubts.values(), doubt_about(objects.corners)):
+        # The files have a rule, so a class that keeps to it shows nothing, even if it lies level.
+        for label, corners in groups.items():
+            if _span(_Fronts.of(corners).headings) <= 180 + _SLACK:
+                doubts[label] = doubts[label] or _CONVENTION
+    return {label: doubt for label, doubt in doubts.items() if doubt}
 
 
 def with_true_fronts(samples: Sequence[Sample]) -> list[Sample]:

@@ -183,13 +183,14 @@ def test_an_order_that_means_nothing_is_refused(corners, reason):
 
 def test_a_class_without_fronts_may_join_others(capsys):
     corners = np.r_[pointing(ANYWHERE, **SHIPS), from_top_left(pointing(ANYWHERE[:90], **WORDS))]
-    both = [sample(corners, [0] * 200 + [1] * 90)]
-    require_fronts(both, ["ship", "court"], Path())
-    assert capsys.readouterr().err.endswith("none is learned: court.\n")
-    assert with_true_fronts(both)[0].objects.has_front.tolist() == [True] * 200 + [False] * 90
+    corners = np.r_[corners, pointing([-90] * 10, **SQUARES)]
+    both = [sample(corners, [0] * 200 + [1] * 90 + [2] * 10)]
+    require_fronts(both, ["ship", "court", "tank"], Path())
+    assert capsys.readouterr().err.endswith("none is learned: court, tank.\n")
+    assert with_true_fronts(both)[0].objects.has_front.tolist() == [True] * 200 + [False] * 100
     both[0].objects.has_front[:] = False
     with pytest.raises(InputError, match="no label has a front"):
-        require_fronts(both, ["ship", "court"], Path())
+        require_fronts(both, ["ship", "court", "tank"], Path())
 
 
 def test_real_text_has_fronts_and_radar_ships_do_not(shared):
