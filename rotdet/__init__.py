@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rotdet.images.video import Video
     from rotdet.inference.detector import Detector
     from rotdet.inference.export import export
+    from rotdet.inference.upright import rotate_labels
     from rotdet.inference.video import detect_video
     from rotdet.labels.converting import convert
     from rotdet.labels.reading import read_dataset
@@ -34,6 +35,7 @@ __all__ = [
     "losses",
     "new_config",
     "read_dataset",
+    "rotate_labels",
     "train",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "load_config": "rotdet.settings.loading",
     "new_config": "rotdet.settings.loading",
     "read_dataset": "rotdet.labels.reading",
+    "rotate_labels": "rotdet.inference.upright",
     "train": "rotdet.training.run",
 }
 

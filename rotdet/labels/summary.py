@@ -31,7 +31,7 @@ def _upright_note(dataset: Dataset) -> list[Problem]:
     first = next(sample for sample in samples if sample.objects.upright.any())
     message = (
         f"{upright.sum()} of the {len(upright)} objects are labelled as upright boxes, such as "
-        "those here. They teach a model no angle."
+        "those here. A model learns angles from them only with --set data.angles=learn."
     )
     return [Problem(first.label_file, None, message)]
 

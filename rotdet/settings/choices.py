@@ -1,6 +1,6 @@
 """Values for the settings that are left open, from the labels and the hardware.
 
-Each function adds to `values`, by full keys, only what is not there yet.
+Each function adds to `values`, by full keys, and changes nothing that the user has set.
 """
 
 import dataclasses
@@ -15,6 +15,7 @@ from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.network import DetectorType, Facts
 from rotdet.errors import InputError
 from rotdet.images.tiling import Sizing, choose_sizing, needs_tiles, thin_share
+from rotdet.labels.fronts import may_be_mirrored
 from rotdet.losses.common import choose
 from rotdet.models.backbones import BACKBONES, SIZES
 from rotdet.settings.hardware import Hardware
@@ -37,12 +38,18 @@ _MEDIUM_WORK, _LARGE_WORK = 120, 600
 _THICKNESS_BY_WORK = np.log([_USUAL_MINUTES, 60, _LARGE_WORK]), (11, 14, 20)
 _FITTED_SIDES = 256, 1024
 _LEAST_TURN = 20.0
+_ALWAYS_TURNED = {"augment.rotate_probability": 1.0, "augment.plain_finish": 0.0}
 _UNBALANCED = 10  # The commonest class has this many times the objects of the rarest.
 
 
 def _fill(values: Values, name: str, **chosen: Any) -> None:
     for key, value in chosen.items():
         values.setdefault(f"{name}.{key}", value)
+
+
+def _prefer(values: Values, given: Values, wanted: Values) -> None:
+    """Overrules defaults and earlier choices, but not the user."""
+    values |= {key: value for key, value in wanted.items() if key not in given}
 
 
 def _work(values: Values, hardware: Hardware) -> float:
@@ -110,6 +117,21 @@ def choose_crops(
     else:
         # The few steep objects are too few to learn from, unless others are turned as far.
         _fill(values, "augment", flip="none", rotate_degrees=max(_LEAST_TURN, lean))
+
+
+def choose_for_learnt_angles(values: Values, given: Values) -> None:
+    """A label must lie at any angle equally often, or the network would learn its usual one."""
+    degrees = max(45.0, values["augment.rotate_degrees"])
+    _prefer(values, given, _ALWAYS_TURNED | {"augment.rotate_degrees": degrees})
+
+
+def choose_for_heading(values: Values, given: Values, samples: Sequence[Sample]) -> None:
+    """Text and the like are not mirrored. If it lies every way, turns make up for the flips."""
+    if may_be_mirrored(samples):
+        return
+    _prefer(values, given, {"augment.flip": "none"})
+    if values["augment.rotate_degrees"] >= 180:
+        _prefer(values, given, _ALWAYS_TURNED)  # Or the images' fronts could be learned by heart.
 
 
 def choose_head(values: Values, labels: LabelStatistics, detector: DetectorType) -> None:

@@ -10,6 +10,7 @@ from rotdet.detectors.own_loss import loss_type
 from rotdet.detectors.table import DETECTORS
 from rotdet.errors import InputError, unknown
 from rotdet.images.tiling import Sizing
+from rotdet.labels.upright import marked_upright
 from rotdet.losses.common import choose
 from rotdet.models.backbones import SIZES
 from rotdet.settings import choices
@@ -17,7 +18,7 @@ from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.choices import Values
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.schema import OPTIONS, Settings, class_thresholds, own_options, section
-from rotdet.settings.statistics import LabelStatistics
+from rotdet.settings.statistics import LabelStatistics, likely_shapes
 
 # What it means to leave out the settings that have neither a default nor a chosen value.
 UNSET: Values = {
@@ -44,10 +45,16 @@ def resolve(
     options = _loss(layers) | _detector_options(values, asked.given, detector)
     values = {key: value for key, value in values.items() if key in OPTIONS} | options
 
+    if values["data.angles"] == "learn":
+        samples = likely_shapes([marked_upright(sample) for sample in samples])
     choices.choose_backbone(values, hardware)
     sizing = choices.choose_scale(values, samples, detector, hardware)
     labels = LabelStatistics.of(samples, sizing)
     choices.choose_crops(values, labels, sizing, detector, hardware.platform == "cpu")
+    if values["data.angles"] == "learn":
+        choices.choose_for_learnt_angles(values, asked.given)
+    if values.get("model.heading"):
+        choices.choose_for_heading(values, asked.given, samples)
     choices.choose_head(values, labels, detector)
     choices.choose_rates(values, choices.choose_length(values, labels, hardware))
     settings = Settings.of(without_code(values))
@@ -136,6 +143,8 @@ def _check_together(settings: Settings, asked: Asked) -> None:
     if not model.anchor_ratios:
         raise InputError("model.anchor_ratios is empty; give at least one, such as 0.5,1,2.")
     class_thresholds(model.class_nms)
+    if settings.data.angles == "learn":
+        _check_for_learnt_angles(settings)
     if (data := settings.data).short_side and data.resize != "fit":
         raise InputError("data.short_side stretches whole images. Set data.resize=fit, or it to 0.")
     if data.short_side > data.image_size:
@@ -152,4 +161,24 @@ def _check_together(settings: Settings, asked: Asked) -> None:
     if profile and (len(profile) != 2 or profile[0] > profile[1]):
         raise InputError(
             f"train.profile is {profile}; give a first and a last step, such as 20,25."
+        )
+
+
+def _check_for_learnt_angles(settings: Settings) -> None:
+    model, augment = settings.model, settings.augment
+    if model.name != "anchor_free":
+        raise InputError(
+            f"data.angles=learn is for the default detector, not {model.name}. Leave out --config, "
+            "or make rotated labels with the default first: see `rotdet convert --rotate-with`."
+        )
+    if model.options["heading"]:
+        raise InputError(
+            "model.heading needs labels with a front, and data.angles=learn is for upright ones, "
+            "which have none. Set only one of them."
+        )
+    on_axes = augment.rotate_step and augment.rotate_step % 90 == 0
+    if on_axes or not (augment.rotate_probability and augment.rotate_degrees):
+        raise InputError(
+            "data.angles=learn finds the angles by turning images off their axes. Leave out "
+            "augment.rotate_probability, augment.rotate_degrees and augment.rotate_step."
         )

@@ -13,7 +13,9 @@ from rotdet.errors import InputError, unknown
 from rotdet.images.identity import identities
 from rotdet.images.pixels import Levels
 from rotdet.images.tiling import Sizing, with_pixel_sizes
+from rotdet.labels.fronts import require_fronts
 from rotdet.labels.reading import read_dataset
+from rotdet.labels.upright import marked_upright
 from rotdet.settings.asked import Asked, without_code
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.resolving import resolve
@@ -78,6 +80,8 @@ def plan_run(asked: Asked, dataset: Dataset, hardware: Hardware) -> Run:
     samples, classes = dataset.training_samples(split), list(dataset.classes)
     settings, sizing = resolve(asked, samples, hardware, initial.settings if initial else None)
     settings = settings.changed({"data.format": dataset.format, "data.train_split": split})
+    if settings.model.options.get("heading"):
+        require_fronts(samples, classes, dataset.path)
     for key in CLASS_KEYS:
         for name in named_classes(asked.given.get(key, "")):
             if class_key(name) not in map(class_key, classes):
@@ -108,7 +112,10 @@ def split_data(run: Run, dataset: Dataset) -> Split:
         f"of the training images, as {why}": train,
     }
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
-    return Split(train, _selection(pool, run.sizing, data.validation_megapixels), origin)
+    validation = _selection(pool, run.sizing, data.validation_megapixels)
+    if data.angles == "learn":
+        train, validation = ([*map(marked_upright, part)] for part in (train, validation))
+    return Split(train, validation, origin)
 
 
 def with_images(run: Run, split: Split) -> Run:

@@ -114,11 +114,16 @@ def _describe(run: Run, split: planning.Split) -> None:
     fitted += f" by {data.short_side} px" if data.short_side else ""
     say(f"       {fitted if data.resize == 'fit' else tiled}, in crops of {data.crop_size} px")
     turns = f"turns of up to {augment.rotate_degrees:g} degrees"
-    if any(sample.objects.upright.any() for sample in split.train):
+    upright = sum(int((sample.objects.upright & ~sample.ignore).sum()) for sample in split.train)
+    if data.angles == "learn":
+        say(f"       learning the angles of {upright} upright labels")
+    elif upright:
         turns += " (only quarter turns of upright labels)"
     turns = turns if augment.rotate_probability else "no turns"
     say(f"       {turns}, flips: {augment.flip}{', classes balanced' if data.balance else ''}")
     say(f"       validation on {len(split.validation)} {split.origin}")
+    if data.angles == "learn":
+        say("       where labels are upright, it scores the upright boxes around the predictions")
     network = f"{model.name} on {model.backbone} (weights: {model.weights}) in {model.dtype}"
     strides = f"strides {2**model.min_level} to {2**model.max_level}"
     say(f"Model: {network}, {strides}, loss {settings.loss.name}")

@@ -17,9 +17,11 @@ from rotdet import geometry
 from rotdet.data.objects import Objects
 from rotdet.data.records import Sample, class_key
 from rotdet.detectors.head_output import Batch
+from rotdet.detectors.upright_labels import with_rotated_targets
 from rotdet.errors import InputError
 from rotdet.images.pixels import Levels
 from rotdet.inference.detector import Detector
+from rotdet.labels.fronts import with_true_fronts
 from rotdet.models.backbones import BACKBONES
 from rotdet.models.pretrained import find_weights
 from rotdet.pipeline.augment import Augmentation
@@ -74,6 +76,8 @@ class TrainableDetector:
         """
         variables = unflatten_dict(trained | fixed, sep="/")
         heads, changed = self.network.apply(variables, batch["image"], batch, mutable="batch_stats")
+        if self.settings.data.angles == "learn":
+            batch = with_rotated_targets(batch, heads)
         parts = {"class_loss": jnp.zeros(()), "box_loss": jnp.zeros(())}
 
         def on_all_devices(count: Any) -> Any:
@@ -108,6 +112,8 @@ class TrainableDetector:
         for key in ("keep_colour", "keep_upright"):
             named = set(map(class_key, named_classes(changes[key])))
             changes[key] = [i for i, c in enumerate(self.run.classes) if class_key(c) in named]
+        if self.settings.model.options.get("heading"):
+            samples = with_true_fronts(samples)
         if data.learn_ignored:
             samples = [
                 dataclasses.replace(s, objects=s.objects.replace(ignore=False)) for s in samples
@@ -122,7 +128,7 @@ class TrainableDetector:
             levels=self.run.levels,
             crop_size=data.crop_size,
             plain_finish=changes.pop("plain_finish"),
-            augmentation=Augmentation(**changes),
+            augmentation=Augmentation(**changes, learn_angles=data.angles == "learn"),
             balance=data.balance,
             skip_empty=data.skip_empty,
             batch_size=train.batch_size,

@@ -11,6 +11,7 @@ from rotdet.evaluation.curves import best_cut_off
 from rotdet.evaluation.protocols import PROTOCOLS, score
 from rotdet.images.rasters import check_complete
 from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
+from rotdet.inference.upright import as_labelled
 from rotdet.plots.drawing import contact_sheet, draw_sample
 from rotdet.training import hosts
 from rotdet.training.state import Variables
@@ -44,11 +45,14 @@ class Validation:
             )
         )
         found = [shares[i % len(shares)][i // len(shares)] for i in range(len(self._samples))]
-        report = score(self._samples, found, self._detector.classes, self._protocol)
+        scored = found
+        if self._detector.run.settings.data.angles == "learn":
+            scored = list(map(as_labelled, found, self._samples))
+        report = score(self._samples, scored, self._detector.classes, self._protocol)
         min_score = best_cut_off(report.pooled)
         if PROTOCOLS[self._protocol].metric != "AP":
             # Hmean at a cut-off chosen on these very images would flatter the model.
-            report = score(self._samples, found, self._detector.classes, "area")
+            report = score(self._samples, scored, self._detector.classes, "area")
         scores = {f"AP{key}": report.scores[key] for key in ("50", "75", "50:95")}
         return ValidationResult(scores, min_score, found)
 
