@@ -1,5 +1,6 @@
 """Scores a run's progress, with the images shared out among the hosts."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from PIL import Image
 
 from rotdet.data.records import Detections, Sample
 from rotdet.evaluation.curves import best_cut_off
+from rotdet.evaluation.diagnostics import diagnose
 from rotdet.evaluation.protocols import PROTOCOLS, score
 from rotdet.images.rasters import check_complete
 from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
@@ -54,6 +56,9 @@ class Validation:
             # Hmean at a cut-off chosen on these very images would flatter the model.
             report = score(self._samples, scored, self._detector.classes, "area")
         scores = {f"AP{key}": report.scores[key] for key in ("50", "75", "50:95")}
+        if self._detector.has_fronts:
+            heading = diagnose(dataclasses.replace(report, cut_off=min_score or 0)).overall.heading
+            scores["heading"] = heading.within_15 if heading else 0.0
         return ValidationResult(scores, min_score, found)
 
     def picture(self, result: ValidationResult) -> Image.Image:
