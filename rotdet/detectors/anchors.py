@@ -11,6 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+# The turn, in each convention, of an anchor whose sides are exchanged.
+_QUARTER_TURNS = {"oc": -math.pi / 2, "le90": -math.pi / 2, "le135": math.pi / 2}
+
+
+def _written(boxes: Any, convention: str, xp: Any) -> Any:
+    """The same upright rectangles as mmrotate 1.x writes them.
+
+    It measures their sides between corners in float32, so rounding decides whether a square is
+    turned. Its weights were trained on that pattern.
+    """
+    centres, sides, theta = boxes[:, :2], boxes[:, 2:4], boxes[:, 4:]
+    measured = (centres + sides / 2) - (centres - sides / 2)
+    turned = (measured[:, :1] <= measured[:, 1:]) | (convention == "oc")
+    exchanged = [centres, sides[:, 1:], sides[:, :1], theta + _QUARTER_TURNS[convention]]
+    return xp.where(turned, xp.concatenate(exchanged, axis=1), boxes)
+
 
 def namespace_for(grids: Sequence[Sequence[int]]) -> Any:
     """NumPy, which makes constants, unless an export has left the size of the image open."""
@@ -25,6 +41,8 @@ class Anchors:
     scales: int = 3  # Sizes per octave.
     ratios: tuple[float, ...] = (0.5, 1.0, 2.0)
     angles: tuple[float, ...] = ()
+    offset: float = 0.5  # From a cell's top left corner to its anchors' centre, in strides.
+    convention: str = ""  # That in which they are written, if any.
 
     @property
     def per_cell(self) -> int:
@@ -43,10 +61,11 @@ class Anchors:
         )
         xp, boxes = namespace_for(grids), []
         for level, grid in zip(pyramid_levels, grids, strict=True):
-            y, x = (xp.arange(count)[:, None, None] + 0.5 for count in grid)
+            y, x = (xp.arange(count)[:, None, None] + self.offset for count in grid)
             centres = x * np.eye(5)[0] + y[:, None] * np.eye(5)[1]
             boxes.append(((centres + cell) * np.array([2**level] * 4 + [1])).reshape(-1, 5))
-        return xp.concatenate(boxes).astype(np.float32)
+        anchors = xp.concatenate(boxes).astype(np.float32)
+        return _written(anchors, self.convention, xp) if self.convention else anchors
 
     def for_maps(
         self, pyramid_levels: Sequence[int], maps: Sequence[Array]

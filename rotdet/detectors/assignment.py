@@ -84,6 +84,8 @@ def assign(
     """
     intersect = _upright_intersection if horizontal else geometry.intersection
     boxes, ignore = jnp.asarray(upright(boxes) if horizontal else boxes), jnp.asarray(ignore)
+    if horizontal:  # A convention may have written some with a quarter turn.
+        anchors = jnp.where(anchors[:, 4:] == 0, anchors, anchors[:, [0, 1, 3, 2, 4]])
     anchor_area = anchors[:, 2] * anchors[:, 3]
     nobody, nowhere = len(boxes), len(anchors)
 

@@ -1,5 +1,6 @@
 """The ways in which a head's numbers and an anchor make a box."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rotdet.losses.common import unpack
+from rotdet.losses.common import MIN_SIDE, unpack
 
 _MAX_LOG_RATIO = 4.135  # ln(1000 / 16)
 
@@ -23,6 +24,35 @@ def decode_deltas(deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batc
     tw, th = (jnp.clip(ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO) for ratio in (tw, th))
     boxes = [xa + wa * tx, ya + ha * ty, wa * jnp.exp(tw), ha * jnp.exp(th), theta_a + turn]
     return jnp.stack(boxes, axis=-1)
+
+
+def _moved(x: Array, y: Array, along: Array, across: Array, theta: Array) -> list[Array]:
+    cos, sin = jnp.cos(theta), jnp.sin(theta)
+    return [x + along * cos - across * sin, y + along * sin + across * cos]
+
+
+def decode_turned_deltas(
+    deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"]
+) -> Array:
+    """`decode_deltas`, with the offsets along and across the anchor rather than the image."""
+    xa, ya, wa, ha, theta_a = unpack(anchors)
+    centre = _moved(xa, ya, wa * deltas[..., 0], ha * deltas[..., 1], theta_a)
+    return jnp.concatenate([jnp.stack(centre, -1), decode_deltas(deltas, anchors)[..., 2:]], -1)
+
+
+def decode_distances(
+    outputs: Float[Array, "*batch 5"], anchors: Float[Array, "*batch 5"], logarithms: bool
+) -> Array:
+    """From the anchor's centre to the box's four sides, in the anchor's sides; and a turn."""
+    distances = outputs[..., :4].astype(anchors.dtype)
+    if logarithms:
+        distances = jnp.exp(jnp.minimum(distances, 4 * _MAX_LOG_RATIO))
+    left, top, right, bottom = jnp.unstack(distances, axis=-1)
+    xa, ya, wa, ha, theta_a = unpack(anchors)
+    theta = theta_a + outputs[..., 4]
+    centre = _moved(xa, ya, wa * (right - left) / 2, ha * (bottom - top) / 2, theta)
+    sides = [jnp.maximum(side, MIN_SIDE) for side in (wa * (left + right), ha * (top + bottom))]
+    return jnp.stack([*centre, *sides, theta], axis=-1)
 
 
 def _direction(x: Array, y: Array) -> Array:
@@ -48,8 +78,12 @@ def decode_vectors(outputs: Float[Array, "*batch 7"], anchors: Float[Array, "*ba
 
 
 DELTAS = BoxCode(("cx", "cy", "ln w", "ln h", "theta"), decode_deltas)
+_SIDES = ("left", "top", "right", "bottom", "theta")
 BOX_CODES = {
     "deltas": DELTAS,
+    "turned_deltas": BoxCode(DELTAS.outputs, decode_turned_deltas),
+    "distances": BoxCode(_SIDES, functools.partial(decode_distances, logarithms=False)),
+    "log_distances": BoxCode(_SIDES, functools.partial(decode_distances, logarithms=True)),
     "vectors": BoxCode(
         ("cx", "cy", "ln size", *["elongation"] * 2, *["square's angle"] * 2), decode_vectors
     ),

@@ -22,6 +22,7 @@ Images = UInt8[Array, "batch height width 3"]
 ASSIGNMENTS: dict[str, Callable[..., Array]] = {
     "overlap": assign_by_overlap,
     "dynamic": assign_dynamically,
+    "rtmdet": functools.partial(assign_dynamically, as_published=True),
 }
 
 

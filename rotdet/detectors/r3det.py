@@ -12,7 +12,7 @@ from rotdet import geometry
 from rotdet.detectors import retinanet
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.loss_types import LOSSES
-from rotdet.detectors.network import DetectorType, Facts, Images, Network
+from rotdet.detectors.network import DetectorType, Facts, Images
 from rotdet.errors import InputError
 from rotdet.models.heads import DenseHead
 from rotdet.models.refinement import FORMS, FeatureRefinement
@@ -28,42 +28,51 @@ def _best_boxes(output: HeadOutput, cells: int, joint: bool) -> Float[Array, "ba
     return jnp.maximum(boxes, jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
 
 
-class R3Det(Network):
+class R3Det(retinanet.RetinaNet):
     refinements: int
     refinement: str
+    refinement_depth: int  # That of the later heads' towers, or 0 for the first head's.
     joint_boxes: bool  # A stage's box loss also trains the box that it started from.
     sample_corners: bool
+    refined_convention: str  # That in which a stage's boxes are written for the next, if any.
     first_loss: str  # If empty, the first head has the loss of the others.
     first_loss_weight: float
     first_loss_options: Mapping[str, Any]
 
     @nn.compact
     def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
-        maps, first = self.pyramid(images, targets), self.regression
+        pyramid, first = self.pyramid(images, targets), self.regression
         if self.first_loss:
             first = LOSSES[self.first_loss].regression(
                 self.first_loss_weight, self.first_loss_options
             )
-        heads = [self.dense_head(maps, first)]
+        maps, heads = pyramid, [self.dense_head(pyramid, first)]
         counts = [x.shape[1] * x.shape[2] for x in maps]
         for number in range(1, self.refinements + 1):
             boxes = _best_boxes(heads[-1], sum(counts), self.joint_boxes)
+            if self.refined_convention:
+                boxes = geometry.to_convention(boxes, self.refined_convention)
             points = boxes[..., None, :2]
             if self.sample_corners:
                 points = jnp.concatenate([points, geometry.to_corners(boxes)], axis=-2)
             points = jax.lax.stop_gradient(points)
             refine = FeatureRefinement(self.refinement, name=f"refinement{number}")
             per_map = zip(
-                maps, jax.lax.split(points, counts, axis=1), self.neck.pyramid_levels, strict=True
+                pyramid if self.refinement == "mmrotate" else maps,
+                jax.lax.split(points, counts, axis=1),
+                self.neck.pyramid_levels,
+                strict=True,
             )
-            maps = [refine(x, at.reshape(*x.shape[:3], -1, 2) / 2**k) for x, at, k in per_map]
-            head = DenseHead(
-                self.towers, 1, self.classes, self.regression.size, name=f"head{number}"
-            )
+            shift = 0.5 - self.anchors.offset  # A box on its anchor samples its own cell.
+            maps = [
+                refine(x, at.reshape(*x.shape[:3], -1, 2) / 2**k + shift) for x, at, k in per_map
+            ]
+            towers = self.towers._replace(depth=self.refinement_depth or self.towers.depth)
+            head = DenseHead(towers, 1, self.classes, self.regression.size, name=f"head{number}")
             positive = 0.6 if number == 1 else 0.7
             rule = self.by_overlap(horizontal=False, positive=positive, negative=positive - 0.1)
             heads.append(HeadOutput(*head(maps), boxes, self.regression, rule))
-        return heads
+        return [*heads[:-1], self.predicting(heads[-1], images)]
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
@@ -82,10 +91,13 @@ DETECTOR = DetectorType(
     _choose,
     retinanet.PRESETS,
     options={
+        **retinanet.OPTIONS,
         "refinements": Option(int, 1, 1, 4),
         "refinement": Option(str, "plain", choices=FORMS),
+        "refinement_depth": Option(int, 0, 0, 64),
         "joint_boxes": Option(bool, False),
         "sample_corners": Option(bool, False),
+        "refined_convention": Option(str, "", choices=("", "le90", "le135")),
         "first_loss": Option(str, "", choices=("", *LOSSES)),
         "first_loss_weight": Option(float, low=0),
         "first_loss_options": Option(dict),  # Its defaults, saved so that they never change.

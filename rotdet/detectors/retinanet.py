@@ -1,12 +1,16 @@
 """Rotated RetinaNet (arXiv:1708.02002). With a quadrilateral loss it is RSDet-I."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Int
 
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
+from rotdet.options import Option
 
 PRESETS: dict[str, Any] = {
     "model.backbone": "resnet50",
@@ -14,6 +18,7 @@ PRESETS: dict[str, Any] = {
     "augment.rotate_degrees": 180.0,
     "data.balance": False,
 }
+OPTIONS = {"centres_inside": Option(bool, False)}
 _PAPERS_HEAD = {
     "width": 256,
     "tower_depth": 4,
@@ -33,10 +38,29 @@ _LIGHT_HEAD = {
 }
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _InsideOutput(HeadOutput):
+    size: tuple[int, int]  # The view's width and height.
+
+    def shapes(self, rows: Int[Array, "batch *n"], labels: Int[Array, "batch *n"]) -> Array:
+        boxes = super().shapes(rows, labels)
+        x, y = (jnp.clip(boxes[..., i : i + 1], 0, self.size[i] - 1) for i in (0, 1))
+        return jnp.concatenate([x, y, boxes[..., 2:]], axis=-1)
+
+
 class RetinaNet(Network):
+    centres_inside: bool  # In prediction, a box centred outside the view moves onto its border.
+
+    @nn.nowrap
+    def predicting(self, head: HeadOutput, images: Images) -> HeadOutput:
+        if not self.centres_inside or head.regression.quads:
+            return head
+        return _InsideOutput(**vars(head), size=(images.shape[2], images.shape[1]))
+
     @nn.compact
     def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
-        return [self.dense_head(self.pyramid(images, targets), self.regression)]
+        head = self.dense_head(self.pyramid(images, targets), self.regression)
+        return [self.predicting(head, images)]
 
 
 def choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
@@ -45,4 +69,4 @@ def choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     return {"stages": 4, "min_level": 3, "anchor_scales": 3, **head, **turned}
 
 
-DETECTOR = DetectorType(RetinaNet, choose, PRESETS)
+DETECTOR = DetectorType(RetinaNet, choose, PRESETS, OPTIONS)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 
 from rotdet.errors import InputError
-from rotdet.models import convnext, mobilenet, resnet
+from rotdet.models import convnext, cspnext, mobilenet, resnet
 from rotdet.models.pretrained import import_weights
 from rotdet.models.resnet import Architecture, ResNet
 
@@ -77,6 +77,10 @@ BACKBONES = {
     "resnet50d": _V1D((3, 4, 6, 3), "timm/resnet50d.ra2_in1k"),
     "resnet101d": _V1D((3, 4, 23, 3), "timm/resnet101d.ra2_in1k"),
     "resnet152d": _V1D((3, 8, 36, 3), "timm/resnet152d.ra2_in1k"),
+    **{
+        name: Backbone(functools.partial(cspnext.CSPNeXt, *factors), heavy=factors[1] > 0.5)
+        for name, factors in cspnext.FACTORS.items()
+    },
 }
 
 # `model.size` is another way to name one of these.

@@ -7,13 +7,13 @@ from jax import Array
 from rotdet.models.layers import Conv, activated
 
 
-def _enlarged(x: Array, like: Array) -> Array:
+def enlarged(x: Array, like: Array) -> Array:
     return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]
 
 
 def _interpolated(x: Array, like: Array) -> Array:
     """Bilinear. A stride of 2 centres coarse cell i on fine cell 2i; the odd cells lie between."""
-    x = _enlarged(x, like)
+    x = enlarged(x, like)
     x = (x + jnp.concatenate([x[:, 1:], x[:, -1:]], axis=1)) / 2
     return (x + jnp.concatenate([x[:, :, 1:], x[:, :, -1:]], axis=2)) / 2
 
@@ -24,6 +24,7 @@ class FPN(nn.Module):
     width: int
     pyramid_levels: tuple[int, ...]
     blended: bool = False  # The coarser level is interpolated and averaged in, not added.
+    from_backbone: bool = False  # Levels below the backbone's start from it, and have no ReLU.
 
     @nn.compact
     def __call__(self, features: list[Array]) -> list[Array]:
@@ -33,12 +34,15 @@ class FPN(nn.Module):
             if above is not None and self.blended:
                 merged = (merged + _interpolated(above, merged)) / 2
             elif above is not None:
-                merged += _enlarged(above, merged)
+                merged += enlarged(above, merged)
             above = merged
             if level <= self.pyramid_levels[-1]:
                 maps[level] = Conv(self.width, name=f"output{level}")(merged)
         for level in range(deepest + 1, self.pyramid_levels[-1] + 1):
-            below = maps[deepest] if level == deepest + 1 else nn.relu(maps[level - 1])
+            if level == deepest + 1:
+                below = features[-1] if self.from_backbone else maps[deepest]
+            else:
+                below = maps[level - 1] if self.from_backbone else nn.relu(maps[level - 1])
             maps[level] = Conv(self.width, stride=2, name=f"output{level}")(below)
         return [maps[level] for level in self.pyramid_levels]
 
@@ -66,6 +70,6 @@ class DeepFPN(nn.Module):
             maps[level] = layer(maps[level - 1], f"down{level}", stride=2)
         for level in sorted(maps, reverse=True):
             if level + 1 in maps:
-                maps[level] += _enlarged(maps[level + 1], maps[level])
+                maps[level] += enlarged(maps[level + 1], maps[level])
             maps[level] += layer(maps[level], f"output{level}")
         return [maps[level] for level in self.pyramid_levels]

@@ -15,8 +15,8 @@ from rotdet.arrays import computed_once
 from rotdet.models import depthwise, winograd
 from rotdet.models.precision import precision_for
 
-_IMAGENET_MEAN = (123.675, 116.28, 103.53)
-_IMAGENET_STD = (58.395, 57.12, 57.375)
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
 AXIS = "devices"  # The pmap axis over which batch statistics and losses are shared.
 
 _plain = contextvars.ContextVar("plain", default=False)
@@ -32,9 +32,9 @@ def plain_convolutions() -> Iterator[None]:
         _plain.reset(token)
 
 
-def standardised(images: Array, dtype: str) -> Array:
+def standardised(images: Array, dtype: str, mean: tuple[float, ...] = IMAGENET_MEAN) -> Array:
     """RGB bytes as ImageNet's weights expect them."""
-    return ((images - jnp.asarray(_IMAGENET_MEAN)) / jnp.asarray(_IMAGENET_STD)).astype(dtype)
+    return ((images - jnp.asarray(mean)) / jnp.asarray(IMAGENET_STD)).astype(dtype)
 
 
 def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
@@ -145,6 +145,12 @@ def _shared_axis() -> str | None:
     return AXIS
 
 
+def batch_norm(x: Array, live: bool, name: str) -> Array:
+    """Under pmap, its live statistics span the devices of AXIS."""
+    norm = nn.BatchNorm(momentum=0.9, dtype=x.dtype, axis_name=_shared_axis(), name=name)
+    return norm(x, use_running_average=not live)
+
+
 def whitened(x: Array, live: bool, name: str) -> Array:
     """A batch norm that learns nothing, for pretrained channels of very unlike scales."""
     options: dict[str, Any] = {"use_bias": False, "use_scale": False, "axis_name": _shared_axis()}
@@ -152,7 +158,7 @@ def whitened(x: Array, live: bool, name: str) -> Array:
 
 
 class ConvNorm(nn.Module):
-    """A convolution and a batch norm. Under pmap, its live statistics span the devices of AXIS."""
+    """A convolution and a batch norm."""
 
     features: int | None  # None for a depthwise convolution.
     size: int = 3
@@ -165,5 +171,4 @@ class ConvNorm(nn.Module):
         else:
             init = nn.initializers.he_uniform()
             x = Conv(self.features, self.size, self.stride, False, init, name="conv")(x)
-        norm = nn.BatchNorm(momentum=0.9, dtype=x.dtype, axis_name=_shared_axis(), name="norm")
-        return norm(x, use_running_average=not live)
+        return batch_norm(x, live, "norm")

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from rotdet import hub
 from rotdet.errors import InputError
 
-_LEAVES = {
+TORCH_LEAVES = {
     "kernel": "weight",
     "scale": "weight",
     "bias": "bias",
@@ -61,7 +61,7 @@ def import_weights(
     parts = {name: name.split("/", 2)[2].rpartition("/") for name in wanted}
     layers, weights, blocks = {layer for layer, _, _ in parts.values()}, {}, set()
     for name, (layer, _, leaf) in parts.items():
-        source = f"{timm_layer(layer, layers)}.{_LEAVES.get(leaf, leaf)}"
+        source = f"{timm_layer(layer, layers)}.{TORCH_LEAVES.get(leaf, leaf)}"
         value = theirs.get(source)
         if value is not None and leaf == "kernel":
             # A dense layer is a 1x1 convolution here.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import flax.linen as nn
 from jaxtyping import Array, Float, UInt8
 
-from rotdet.models.layers import ConvNorm, standardised
+from rotdet.models.layers import IMAGENET_MEAN, ConvNorm, standardised
 
 
 class Architecture(NamedTuple):
@@ -46,6 +46,7 @@ class ResNet(nn.Module):
     frozen_norms: bool = True
     dtype: str = "float32"
     stages: int = 4
+    mean_colour: tuple[float, ...] = IMAGENET_MEAN
 
     @nn.compact
     def __call__(
@@ -53,7 +54,7 @@ class ResNet(nn.Module):
     ) -> list[Float[Array, "batch rows columns channels"]]:
         live = train and not self.frozen_norms
         width, stem = self.architecture.width, self.architecture.stem
-        x = standardised(images, self.dtype)
+        x = standardised(images, self.dtype, self.mean_colour)
         layers = {
             "classic": [(width, 7, 2)],
             "deep": [(width // 2, 3, 2), (width // 2, 3, 1), (width, 3, 1)],

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
@@ -16,9 +17,19 @@ from rotdet.losses.common import choose
 from rotdet.models.backbones import BACKBONES
 from rotdet.models.fpn import FPN
 from rotdet.models.heads import Towers
-from rotdet.settings.schema import Settings
+from rotdet.settings.schema import ModelSettings, Settings
 
 Functions = Mapping[str, Callable[..., Any]]  # The user's own, by their keys in the config.
+
+
+def _backbone(model: ModelSettings, dtype: str) -> nn.Module:
+    make = choose("model.backbone", model.backbone, BACKBONES).make
+    backbone = make(frozen_norms=model.frozen_norms, dtype=dtype, stages=model.stages)
+    if not model.mean_colour:
+        return backbone
+    if len(model.mean_colour) != 3 or not hasattr(backbone, "mean_colour"):
+        raise InputError("model.mean_colour takes red, green and blue, on a ResNet or a CSPNeXt.")
+    return backbone.clone(mean_colour=model.mean_colour)
 
 
 def build_network(
@@ -32,19 +43,25 @@ def build_network(
         kind = loss_type(functions["loss.function"] if loss.function else loss.name)
         regression = kind.regression(loss.weight, kind.defaults | dict(loss.options))
     detector = choose("model.name", model.name, DETECTORS)
-    backbone = choose("model.backbone", model.backbone, BACKBONES)
     built_in = ASSIGNMENTS.get(model.assignment, ASSIGNMENTS["overlap"])
     neck = detector.neck(model.width, tuple(range(model.min_level, model.max_level + 1)))
-    if model.pyramid == "bilinear_mean":
+    if model.pyramid != "nearest_sum":
         if not isinstance(neck, FPN):
             raise InputError(f"{model.name} has a pyramid of its own. Leave out model.pyramid.")
-        neck = neck.clone(blended=True)
+        neck = neck.clone(
+            blended=model.pyramid == "bilinear_mean", from_backbone=model.pyramid == "from_backbone"
+        )
     return detector.network(
-        backbone=backbone.make(frozen_norms=model.frozen_norms, dtype=dtype, stages=model.stages),
+        backbone=_backbone(model, dtype),
         neck=neck,
         towers=Towers(model.tower_depth, model.tower_norm),
         anchors=Anchors(
-            model.anchor_size, model.anchor_scales, model.anchor_ratios, model.anchor_angles
+            model.anchor_size,
+            model.anchor_scales,
+            model.anchor_ratios,
+            model.anchor_angles,
+            model.anchor_offset,
+            model.anchor_convention,
         ),
         regression=regression,
         classes=classes,

@@ -59,10 +59,13 @@ class ModelSettings:
     backbone: str = _setting(str)
     stages: int = _setting(int, low=2, high=4)
     weights: str = _setting(str)
+    mean_colour: tuple[float, ...] = _setting(tuple, (), 0, 255)  # Empty for ImageNet's.
     frozen_norms: bool = _setting(bool)
     frozen_stages: int = _setting(int, low=0, high=5)
     width: int = _setting(int, low=1, high=4096)
-    pyramid: str = _setting(str, "nearest_sum", choices=("nearest_sum", "bilinear_mean"))
+    pyramid: str = _setting(
+        str, "nearest_sum", choices=("nearest_sum", "bilinear_mean", "from_backbone")
+    )
     tower_depth: int = _setting(int, low=0, high=64)
     tower_norm: bool = _setting(bool)
     min_level: int = _setting(int, low=2, high=5)
@@ -71,6 +74,8 @@ class ModelSettings:
     anchor_scales: int = _setting(int, low=1, high=16)
     anchor_ratios: tuple[float, ...] = _setting(tuple, low=1e-3, high=1e3)
     anchor_angles: tuple[float, ...] = _setting(tuple, (), -360, 360)
+    anchor_offset: float = _setting(float, 0.5, 0, 1)
+    anchor_convention: str = _setting(str, "", choices=("", "oc", "le90", "le135"))
     assignment: str = _setting(str | Callable)  # A function is saved by its name.
     force_matches: bool = _setting(bool, True)
     nms_iou: float = _setting(float, 0.1, 0, 1)

@@ -34,8 +34,21 @@ _ADDED_TO_DETECTORS_IN_4: dict[str, dict[str, Any]] = {
     },
     "r3det": {"model.refinement": "convolved", "model.joint_boxes": False},
 }
-_ADDED_IN_5: dict[str, Any] = {"data.angles": "given"}
-_ADDED_TO_DETECTORS_IN_5: dict[str, dict[str, Any]] = {"anchor_free": {"model.heading": False}}
+_ADDED_IN_5: dict[str, Any] = {
+    "data.angles": "given",
+    "model.mean_colour": [],
+    "model.anchor_offset": 0.5,
+    "model.anchor_convention": "",
+}
+_ADDED_TO_DETECTORS_IN_5: dict[str, dict[str, Any]] = {
+    "anchor_free": {"model.heading": False},
+    "retinanet": {"model.centres_inside": False},
+    "r3det": {
+        "model.centres_inside": False,
+        "model.refined_convention": "",
+        "model.refinement_depth": 0,
+    },
+}
 _ADDED = {4: (_ADDED_IN_4, _ADDED_TO_DETECTORS_IN_4), 5: (_ADDED_IN_5, _ADDED_TO_DETECTORS_IN_5)}
 _ADDED_IN_2 = {
     "augment.overhang": 0.0,
