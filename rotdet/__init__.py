@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rotdet.data.records import Detections
     from rotdet.errors import InputError
     from rotdet.images.video import Video
+    from rotdet.importing.converting import import_model
     from rotdet.inference.detector import Detector
     from rotdet.inference.export import export
     from rotdet.inference.upright import rotate_labels
@@ -31,6 +32,7 @@ __all__ = [
     "evaluate",
     "export",
     "geometry",
+    "import_model",
     "load_config",
     "losses",
     "new_config",
@@ -49,6 +51,7 @@ _HOMES = {
     "detect_video": "rotdet.inference.video",
     "evaluate": "rotdet.reports.evaluating",
     "export": "rotdet.inference.export",
+    "import_model": "rotdet.importing.converting",
     "load_config": "rotdet.settings.loading",
     "new_config": "rotdet.settings.loading",
     "read_dataset": "rotdet.labels.reading",

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import keyword
 import os
 import sys
 import time
@@ -28,6 +29,7 @@ COMMANDS = {
         "--model runs/a photos --out found --draw",
     ),
     "merge": ("join another tool's detections on tiles", "tiles.zip --out merged"),
+    "import": ("turn a checkpoint of mmrotate into a model", "epoch_12.pth --out dota.safetensors"),
     "export": ("write a model for other runtimes", "--model runs/a --format onnx --out a.onnx"),
 }
 
@@ -47,7 +49,7 @@ def build_parser(wanted: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         if name in wanted:
-            module = importlib.import_module(f"rotdet.cli.{name}")
+            module = importlib.import_module(f"rotdet.cli.{name}{'_' * keyword.iskeyword(name)}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser

@@ -1,0 +1,1 @@
+"""Turns checkpoints of mmrotate into models. Nothing in a checkpoint is ever executed."""
