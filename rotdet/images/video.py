@@ -94,6 +94,8 @@ def _part_length(container: str, header: bytes) -> int:
         return int.from_bytes(header[8:16]) if length == 1 else length
     if container == "avi":
         return 8 + int.from_bytes(header[4:8], "little")
+    if container == "asf" and header[1:4] == b"\x26\xb2\x75":  # Its header, or its data.
+        return int.from_bytes(header[16:24], "little")
     if container == "matroska" and len(header) > 4:
         width = 9 - header[4].bit_length()
         unknown = 2 ** (7 * width) - 1
@@ -108,9 +110,14 @@ def _lacks_its_end(file: BinaryIO, container: str) -> bool:
     file.seek(max(0, size - 4096))
     if not any(file.read()):
         return True
+    if container == "mpegts":
+        # It states no length, but is all packets that begin with G, some after a 4-byte stamp.
+        file.seek(max(0, size - 4 * 192))
+        end = file.read()
+        return not any(set(end[-188::-step]) == set(b"G") for step in (188, 192))
     while position < size:
         file.seek(position)
-        if (length := _part_length(container, file.read(16))) < 8:
+        if (length := _part_length(container, file.read(24))) < 8:
             return False
         position += length
     return position > size
@@ -179,7 +186,8 @@ class Video:
 
     def _fault(self, count: int, last_time: float, damaged_at: float | None) -> str | None:
         # A whole video has fewer frames than it states if it was trimmed or its sound runs on.
-        if count < self.length:
+        # FFmpeg gives some kinds the length of whatever is left of them.
+        if count < self.length or self._container in ("mpegts", "asf"):
             with self.path.open("rb") as file:
                 if _lacks_its_end(file, self._container):
                     return f"is cut short at {last_time:.2f} s, after {count} frames"

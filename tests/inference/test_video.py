@@ -166,6 +166,18 @@ def test_a_damaged_video_is_named_and_what_was_read_is_kept(predict, name, lost,
     assert len(lines("out/b.frames.jsonl")) == 3
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.ts", "mp4v"), ("a.m2ts", "mpg2"), ("a.wmv", "WMV2")]
+)
+def test_a_cut_stream_does_not_pass_for_a_shorter_video(predict, name, codec):
+    content = write_video(name, moving_square(40), 25, codec).read_bytes()
+    assert predict(name)[0] == 0
+    cut = Path(f"cut-{name}")
+    cut.write_bytes(content[: len(content) * 2 // 3 | 1])
+    status, _, said = predict(cut)
+    assert status == 2 and f"{cut}: is cut short" in said
+
+
 def test_frames_lost_from_a_stream_show_in_the_times(predict):
     content = write_video("a.mkv", moving_square(40)).read_bytes()
     half = len(content) // 2
