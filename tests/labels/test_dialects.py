@@ -269,6 +269,8 @@ REFUSED = [
     ({"a.txt": f"0 {FRACTIONS} 0.9 1"}, "track's id"),
     ({"a.txt": f"0 0.9 {FRACTIONS}"}, "a score before the corners"),
     ({"a.txt": f"1 0 {FRACTIONS}"}, "row number or an id"),
+    ({"a.txt": "1,1,912,484,97,109,0,7,1\n2,1,914,485,97,109,1,1,0"}, "MOT tracks"),
+    ({"a.txt": "1,-1,1359.1,413.27,120.26,362.77,2.3092,-1,-1,-1"}, "MOT tracks"),
     ({"a.txt": "0 50 30 40 20"}, "not fractions"),
     ({"a.txt": f"{ROW} 1 ship"}, "ends in '1 ship'"),
     ({"a.txt": f"{ROW} ship 0 1"}, "ends in 'ship 0 1'"),

@@ -43,6 +43,7 @@ _TIDY = re.compile(
     r"(?:(?:-?[0-9]{1,9}+(?:\.[0-9]*+)?+ ){8}[A-Za-z][\w-]*+ [012]\r?(?:\n|\Z))++"
 )
 _DOUBTFUL_SCORE = 0.05
+_MOT_CLASSES = range(-1, 14)
 _V1_0 = (
     *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle"),
     *("large-vehicle", "ship", "tennis-court", "basketball-court", "storage-tank"),
@@ -98,6 +99,19 @@ def _read_tidy(labels: ImageLabels, heading: str) -> ImageLabels:
     return labels
 
 
+def _are_tracks(labels: ImageLabels) -> bool:
+    """MOT's rows are all numbers too. Their eighth is a class or -1, and they make no box."""
+    if not labels.names or not all(map(is_number, labels.names)):
+        return False
+    corners = np.reshape(labels.outlines, (-1, 4, 2))
+    if not np.isin(corners[:, 3, 1], _MOT_CLASSES).all():
+        return False
+    # A box's diagonals share their middle, in whatever order its corners are.
+    diagonals = corners[:, :1] + corners[:, 1:]
+    gaps = np.abs(2 * diagonals - corners.sum(axis=1, keepdims=True)).sum(axis=2).min(axis=1)
+    return bool(np.mean(gaps > np.ptp(corners, axis=1).max(axis=1) / 2) > 0.5)
+
+
 def _read(file: LabelFile) -> list[ImageLabels]:
     labels = ImageLabels.named_after(file)
     if tidy := _TIDY.fullmatch(file.text):
@@ -109,6 +123,10 @@ def _read(file: LabelFile) -> list[ImageLabels]:
             if outline[2] < 2 and max(outline[1:]) < 2 and is_number(fields[-1]):
                 raise LabelError("the corners look like fractions of the image, as in YOLO.")
             labels.add(outline, *_class_and_flag(tuple(fields[8:])))
+    if _are_tracks(labels):
+        raise LabelError(
+            "seems to hold MOT tracks, `frame id x y w h ...`. Export them as CVAT or COCO."
+        )
     return [labels]
 
 
