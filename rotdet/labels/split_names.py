@@ -20,6 +20,12 @@ def split_called(word: str) -> str | None:
     return SPLIT_WORDS.get(word) or _OTHER_WORDS.get(word)
 
 
+def is_for_development(folders: tuple[str, ...]) -> bool:
+    """Such a folder is `val` if there is a `train`. Beside only `test`, it is for training."""
+    words = re.findall("[a-z]+", " ".join(folders).lower())
+    return any(_FILLER.sub("", word) in ("dev", "devel", "development") for word in words)
+
+
 @functools.lru_cache(maxsize=4096)
 def split_of(folders: tuple[str, ...]) -> str | None:
     """The split that the innermost telling name gives: `valid`, `ch4_test_images`, `val2017`."""

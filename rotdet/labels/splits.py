@@ -9,7 +9,7 @@ from rotdet.data.records import Problem
 from rotdet.labels.image_lists import Lists, description_members, list_members
 from rotdet.labels.pairing import Entry, repeats
 from rotdet.labels.sources import Source
-from rotdet.labels.split_names import split_of
+from rotdet.labels.split_names import is_for_development, split_of
 
 SPLIT_ORDER = ("train", "val", "trainval", "test", "all", "unlisted")
 
@@ -102,6 +102,11 @@ def _split_source(
         return ((entry.place, entry.image.place), entry.place) if entry.image else (entry.place,)
 
     by_folder = [entry.split_by_folder or by_name for entry in entries]
+    if "train" in by_folder:
+        by_folder = [
+            split or ("val" if is_for_development(entry.place) else None)
+            for entry, split in zip(entries, by_folder, strict=True)
+        ]
     splits = _assign_splits(by_folder, list(map(homes, entries)), described + listed, problems)
     for entry, split in zip(entries, splits, strict=True):
         entry.split = split

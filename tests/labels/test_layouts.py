@@ -385,12 +385,20 @@ def test_corrections_without_images_keep_their_splits_and_lists(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "split"),
-    [("testset", "test"), ("TestImages", "test"), ("test-dev", "test"), ("eval", "val")],
+    [
+        *((folder, "test") for folder in ("testset", "TestImages", "test-dev")),
+        *((folder, "val") for folder in ("eval", "dev", "DevSet")),
+    ],
 )
 def test_other_spellings_of_a_split_are_not_trained_on(tmp_path, folder, split):
     dataset = read_dataset(write_tree(tmp_path, dota("train/a", f"{folder}/b", "latest/c")))
     assert names(dataset) == {"train": ["c", "a"], split: ["b"]}
     assert "in no split are added to `train`: 1" in dataset.problems[0].message
+
+
+def test_a_dev_folder_is_for_training_if_no_other_is(tmp_path):
+    dataset = read_dataset(write_tree(tmp_path, dota("dev/a", "test/b")))
+    assert names(dataset) == {"train": ["a"], "test": ["b"]}
 
 
 @pytest.mark.parametrize(
