@@ -75,7 +75,9 @@ def make_scene(
     image = (image + rng.normal(0, 5, image.shape)).clip(0, 255).astype(np.uint8)
     pointing = np.array([fronts and classes[label] in _WITH_FRONTS for label in labels], bool)
     faced = geometry.facing(boxes, boxes[:, 4])
-    return image, np.where(pointing[:, None], faced, geometry.to_le90(boxes)), labels
+    boxes = geometry.to_le90(boxes)
+    boxes[pointing] = faced[pointing]
+    return image, boxes, labels
 
 
 def write_scenes(

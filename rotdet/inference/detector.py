@@ -205,7 +205,9 @@ class Detector:
                 if isinstance(job, InputError):
                     yield job
                 else:
-                    parts.append(views.to_image(job.view, *kept, fronts=fronts))
+                    parts.append(
+                        views.to_image(job.view, kept.shapes, kept.scores, kept.labels, fronts)
+                    )
                     if progress < 1:
                         continue
                     found = views.merge(parts, nms_iou, kept.shapes.ndim == 3, class_nms)

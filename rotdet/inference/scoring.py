@@ -10,6 +10,7 @@ from rotdet.errors import InputError
 from rotdet.evaluation.protocols import Report, find_protocol, score
 from rotdet.inference.choices import describe_choices
 from rotdet.inference.detector import SCORING_MIN_SCORE, UNTUNED_MIN_SCORE, Detector
+from rotdet.inference.upright import as_labelled
 
 HELD_OUT = "held-out"
 
@@ -69,6 +70,11 @@ def score_model(
         found = list(detector.stream(samples, min_score=min_score, on_progress=update, **options))
     for line in describe_choices(found):
         console.say(line)
+    if detector.run.settings.data.angles == "learn" and any(
+        s.objects.upright.any() for s in samples
+    ):
+        console.say("Upright labels are compared with the upright boxes around the detections.")
+        found = list(map(as_labelled, found, samples))
     report = score(samples, found, detector.classes, protocol)
     seen = len(trained.intersection(samples))
     return dataclasses.replace(

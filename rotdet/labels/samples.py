@@ -17,6 +17,7 @@ from rotdet.labels.formats import FORMATS
 from rotdet.labels.formats.base import ImageLabels
 from rotdet.labels.formats.shapes import enclosing_corners
 from rotdet.labels.pairing import Entry
+from rotdet.labels.upright import on_the_axes
 
 _LARGEST_FRACTION = 1.5
 _HANDFUL = 5  # So many rotated boxes may all be upright by chance.
@@ -95,8 +96,7 @@ def _measure(
 
 
 def _are_all_upright(corners: np.ndarray) -> bool:
-    edges = np.abs(corners - np.roll(corners, 1, axis=1))
-    return len(corners) > _HANDFUL and bool((edges.min(axis=2) <= 1e-4 * edges.max(axis=2)).all())
+    return len(corners) > _HANDFUL and bool(on_the_axes(corners).all())
 
 
 def _rectangles(points: np.ndarray) -> np.ndarray:
