@@ -119,14 +119,14 @@ def test_a_head_learns_each_front_however_its_boxes_are_written():
     assert gap(np.degrees(np.arctan2(codes[:, 1], codes[:, 0])), wanted)[1:].max() < 0.01
 
 
-def test_the_setting_adds_two_small_layers_and_changes_no_other():
+def test_the_setting_adds_small_layers_and_changes_no_other():
     small = "model.backbone=light", *SMALLEST
     without, detector = (
         built("default", *small, f"model.heading={on}")[0] for on in ("false", "true")
     )
     plain, shapes = abstract_variables(without.network), abstract_variables(detector.network)
-    added = {name.removeprefix("params/").split("/output")[0] for name in shapes.keys() - plain}
-    assert added == {"head/front", "second_look/front"} and plain.items() <= shapes.items()
+    added = {name.split("/")[1] for name in shapes.keys() - plain}
+    assert added == {"head", "second_look", "close_look"} and plain.items() <= shapes.items()
     with pytest.raises(InputError, match=r"model\.heading needs"):
         built("default", "model.heading=true", "loss.name=ril")
 

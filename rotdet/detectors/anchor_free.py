@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from rotdet.detectors.anchors import namespace_for
+from rotdet.detectors.close_look import CloseLook
 from rotdet.detectors.fronts import CODE_SIZE
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
@@ -69,11 +70,17 @@ class AnchorFree(Network):
             logits, outputs, cells, fronts = head(maps)
             first = self.on_cells(maps, logits, outputs, self.regression)
             first = dataclasses.replace(first, fronts=fronts)
+        heads: list[HeadOutput]
         if not self.second_look:
             neighbours = _neighbours([(*x.shape[1:3], self.anchors.per_cell) for x in maps])
-            return [VotingOutput(**vars(first), neighbours=jnp.asarray(neighbours))]
-        look = SecondLook(self.second_look, self.classes, 2 ** levels[0], name="second_look")
-        return [QualityOutput(**vars(first)), look(first, cells, maps[0], targets)]
+            heads = [VotingOutput(**vars(first), neighbours=jnp.asarray(neighbours))]
+        else:
+            look = SecondLook(self.second_look, self.classes, 2 ** levels[0], name="second_look")
+            heads = [QualityOutput(**vars(first)), look(first, cells, maps[0], targets)]
+        if self.heading:
+            close = CloseLook(maps[0].dtype, name="close_look")(images, heads[-1], targets)
+            heads = [*heads, close] if live else [*heads[:-1], close]
+        return heads
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class HeadOutput:
         match = self.match(batch)
         classes, count = self.class_loss(batch, match)
         if self.fronts is not None:  # The choice of a side counts as one more classification.
-            classes += _front_losses(self.fronts, batch, match).sum()
+            classes += front_losses(self.fronts, batch, match).sum()
         return {"class": classes, "box": self.box_losses(batch, match).sum(), "count": count}
 
     def loss_sums_by_image(self, batch: Batch) -> dict[str, Float[Array, " batch"]]:
@@ -117,7 +117,7 @@ class HeadOutput:
         return Candidates(shapes, scores, labels, kept)
 
 
-def _front_losses(codes: Array, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
+def front_losses(codes: Any, batch: Batch, match: Array) -> Float[Array, "batch anchors"]:
     """0 unless an anchor has an object with a front."""
     targets = geometry.facing(batch["boxes"], geometry.headings(batch["corners"]))
     rows = jnp.maximum(match, 0)

@@ -33,7 +33,7 @@ _SCORE_NOISE, _BOX_NOISE = 0.5, (0.04, 0.08, 0.08, 0.09, 0.06)
 _UNSEEN = -1e4  # A logit whose score is 0.
 
 
-def _in_image(along: Array, across: Array, boxes: Array) -> tuple[Array, Array]:
+def in_image(along: Array, across: Array, boxes: Array) -> tuple[Array, Array]:
     """The x and y of points that lie so many pixels from each box's centre, in its own frame."""
     cx, cy, _, _, theta = jnp.unstack(boxes, axis=-1)
     cos, sin = jnp.cos(theta), jnp.sin(theta)
@@ -45,14 +45,14 @@ def corrected(changes: Float[Array, "*batch 5"], boxes: Float[Array, "*batch 5"]
     along, across, longer, wider, turn = jnp.unstack(changes, axis=-1)
     _, _, w, h, theta = jnp.unstack(boxes, axis=-1)
     sides = w * jnp.exp(jnp.clip(longer, -2, 2)), h * jnp.exp(jnp.clip(wider, -2, 2))
-    centre = _in_image(along * w, across * h, boxes)
+    centre = in_image(along * w, across * h, boxes)
     return jnp.stack([*centre, *sides, theta + 2 * turn * h / w], axis=-1)
 
 
 def grid_on(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch points 2"]:
     _, _, w, h, _ = jnp.unstack(boxes := boxes[..., None, :], axis=-1)
     u, v = _ALONG * (_LENGTHS * w + _MARGIN), _ACROSS * (_WIDTHS * h + _MARGIN)
-    return jnp.stack(_in_image(u, v, boxes), axis=-1)
+    return jnp.stack(in_image(u, v, boxes), axis=-1)
 
 
 def assign_to_nearest(predicted: Predicted, objects: Batch) -> Int[Array, " anchors"]:
@@ -73,9 +73,14 @@ def _correcting(regression: Regression) -> Regression:
     )
 
 
-def _long_side_first(boxes: Array) -> Array:
+def long_side_first(boxes: Array) -> Array:
     # Corrections are shares of a box's sides, so those must not vanish.
     return geometry.to_le90(jnp.maximum(boxes, jnp.array([-jnp.inf, -jnp.inf, 2, 2, -jnp.inf])))
+
+
+def count_looks(height: int, width: int, cells: int) -> int:
+    squares = -(-height // _SQUARE) * -(-width // _SQUARE)
+    return jax.core.min_dim(min(squares + _VOTERS, cells), _MOST)
 
 
 def _noise(seed: Array, cells: int, count: int) -> tuple[Array, Array]:
@@ -117,17 +122,16 @@ class SecondLook(nn.Module):
         """In training, only the boxes looked at. In prediction, the other cells' follow them."""
         logits = jax.lax.stop_gradient(first.logits)
         merit, (_, rows, columns, _) = logits.max(axis=-1), features.shape
-        squares = -(-rows * self.stride // _SQUARE) * -(-columns * self.stride // _SQUARE)
-        count = jax.core.min_dim(min(squares + _VOTERS, merit.shape[1]), _MOST)
+        count = count_looks(rows * self.stride, columns * self.stride, merit.shape[1])
         if targets is not None:
             on_merit, on_boxes = jax.vmap(_noise, (0, None, None))(
                 targets["seed"], merit.shape[1], count
             )
             merit += on_merit
         merits, chosen = jax.lax.top_k(merit, count)
-        boxes = _long_side_first(first.at(chosen).boxes())
+        boxes = long_side_first(first.at(chosen).boxes())
         if targets is not None:
-            boxes = _long_side_first(corrected(on_boxes, boxes))
+            boxes = long_side_first(corrected(on_boxes, boxes))
         gains, changes, hidden = self._judge(boxes, take_rows(cells, chosen), features)
         fronts = None
         if first.fronts is not None:
