@@ -23,6 +23,7 @@ from peers import import_mmrotate
 os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # It loads only what it has saved itself.
 warnings.simplefilter("ignore")
 logging.disable(logging.INFO)
+torch.set_num_threads(len(os.sched_getaffinity(0)))
 OLD = mmcv.__version__.startswith("1.")  # mmrotate 0.3 goes with mmcv 1.
 if OLD:
     import mmrotate

@@ -49,6 +49,8 @@ def stage(tmp_path, trained, monkeypatch):
     for name, image in (("results.zip", "val0000"), ("tiles.zip", "a__1__0___0")):
         with zipfile.ZipFile(name, "w") as archive:
             archive.writestr("Task1_boat.txt", f"{image} 0.9 1 1 9 1 9 9 1 9")
+    with zipfile.ZipFile(ROOT / "tests/stored/mmrotate.zip") as archive:
+        shutil.move(archive.extract("1.x-rtmdet.pth"), "rotated_rtmdet_tiny-3x-dota-9d821076.pth")
     text = {"train/IMG_1.gt": "0 0 5 5 40 10 0.1", "train/IMG_1.JPG": (64, 64)}
     write_tree(tmp_path / "MSRA-TD500", text)
     with writing_video(tmp_path / "flight.mp4", 25) as add:
