@@ -114,7 +114,8 @@ def read_example(path: Path, classes: list[str]) -> tuple[np.ndarray, np.ndarray
 def normalised(config: Any, images: list[np.ndarray]) -> Any:
     step = config.data.test.pipeline[1].transforms[1]
     given = np.array(step.mean), np.array(step.std), step.to_rgb
-    return torch.tensor(np.stack([mmcv.imnormalize(x, *given) for x in images])).permute(0, 3, 1, 2)
+    pixels = torch.tensor(np.stack([mmcv.imnormalize(x, *given) for x in images]))
+    return pixels.permute(0, 3, 1, 2).contiguous()  # R3Det's compiled sampling assumes so.
 
 
 def give_a_start(model: Any) -> None:

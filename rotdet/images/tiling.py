@@ -36,6 +36,7 @@ class Sizing:
     tile_size: int = 0  # If set, the largest side of a view in prediction.
     short_limit: int = 0  # If set, a fitted image shrinks further until its short side is this.
     padding: Sequence[int] = (0, 0, 0)  # The colour around an image that does not fill its view.
+    snug: bool = False  # A fitted image gets the least padding, though each shape is compiled.
 
     def _fits(self, size: tuple[int, int]) -> bool:
         return bool(self.fit_range) and max(size) <= _MUCH_LARGER * self.fit_range[1]
@@ -56,6 +57,11 @@ class Sizing:
             return 1.0, 1.0
         short = self.short_side / self.image_size * max(size) / min(size)
         return (min(1.0, short), short) if size[0] > size[1] else (short, min(1.0, short))
+
+    def is_snug(self, height: int, width: int) -> bool:
+        """Whether a view of this size is a fitted image that gets the least padding."""
+        short, long = sorted((height, width))
+        return self.snug and (long == self.image_size or short == self.short_limit)
 
     def is_familiar(self, size: tuple[int, int]) -> bool | None:
         """Whether training had images of about this size. None if that was not saved."""

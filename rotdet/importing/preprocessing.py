@@ -50,6 +50,7 @@ class Preprocessing:
             tile_size=max(self.padded_side, long) if tiled or self.padded_side else 0,
             short_limit=short if short < long else 0,
             padding=[round(value) for value in self.in_rgb(self.padding or self.mean)],
+            snug=not (tiled or self.padded_side),
         )
 
 
