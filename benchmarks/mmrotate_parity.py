@@ -41,11 +41,8 @@ from rotdet.training.trainable import TrainableDetector
 
 # Four that fill a view, one that is enlarged to fill it, and one that must be padded.
 TEST_SIZES = [(VIEW, VIEW)] * 4 + [(200, 200), (VIEW, 150)]
-# With these, and match_low_quality=False in mmrotate's RetinaNet, the two train alike.
-TRAINING = {
-    "retinanet": {"model.force_matches": False},
-    "rtmdet": {"model.frozen_norms": False, "model.frozen_stages": 0},
-}
+# With these, the two train alike.
+TRAINING = {"retinanet": {}, "rtmdet": {"model.frozen_norms": False, "model.frozen_stages": 0}}
 
 
 def write_crops(data: Path, folder: Path, sizes: dict[str, list[tuple[int, int]]]) -> None:
@@ -164,12 +161,12 @@ def compare_training(name: str, folder: Path, theirs: Any) -> None:
 
     def matches(variables: Any) -> Any:
         tree = unflatten_dict(variables, sep="/")
-        networks = ours.network, ours.network.clone(force_matches=True)
+        networks = ours.network, ours.network.clone(force_matches=False)
         heads = [n.apply(tree, batch["image"], batch, mutable="batch_stats")[0] for n in networks]
         return [head[0].match(batch) for head in heads]
 
     for key, own in zip(
-        ("matches", "usual_matches"), jax.jit(matches)(weights.variables), strict=True
+        ("matches", "unforced_matches"), jax.jit(matches)(weights.variables), strict=True
     ):
         anchors = ours.network.anchors.per_cell
         expected = in_our_order(theirs[key].reshape(-1, anchors), anchors).reshape(own.shape) - 1

@@ -275,10 +275,11 @@ def training_step(model: Any, paths: list[Path], classes: list[str]) -> dict[str
 
     assigner.assign = assign
     batch = model.data_preprocessor(batch, True)
+    assigner.match_low_quality = False
     with torch.no_grad():
         model(**batch, mode="loss")
-    found["usual_matches"], matches[:] = np.stack(matches), []
-    assigner.match_low_quality = False
+    found["unforced_matches"], matches[:] = np.stack(matches), []
+    assigner.match_low_quality = True
     total, parts = model.parse_losses(model(**batch, mode="loss"))
     total.backward()
     losses = [parts[key].item() for key in ("loss_cls", "loss_bbox")]

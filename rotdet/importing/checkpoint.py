@@ -19,7 +19,8 @@ import numpy as np
 from rotdet.errors import InputError
 
 _MAGIC = 0x1950A86A20F9469CFC6C  # The first pickle of the older container.
-_STORAGES: dict[str, Any] = {
+_MOST_GIGABYTES = 4  # RTMDet-R x, with its optimiser and its moving average, takes about 1.5.
+_KINDS: dict[str, Any] = {
     "DoubleStorage": "<f8",
     "FloatStorage": "<f4",
     "HalfStorage": "<f2",
@@ -31,11 +32,12 @@ _STORAGES: dict[str, Any] = {
     "ByteStorage": "u1",
     "BoolStorage": "?",
 }
+_STORAGES = {kind: np.dtype(dtype) for kind, dtype in _KINDS.items()}
 
 
 @dataclasses.dataclass
 class _Storage:
-    dtype: np.dtype
+    kind: str
     content: bytes = b""
 
 
@@ -47,12 +49,16 @@ class _Tensor:
     strides: tuple[int, ...]
 
     def view(self) -> np.ndarray:
-        """NumPy refuses a view that would leave the content."""
-        dtype, content = self.storage.dtype, self.storage.content
-        if not content:
+        """A pickle can set every field, so none is trusted."""
+        dtype, content = _STORAGES[self.storage.kind], self.storage.content
+        if 0 in self.shape:
             return np.zeros(0, dtype)
-        strides = [dtype.itemsize * int(stride) for stride in self.strides]
-        return np.ndarray(self.shape, dtype, content, dtype.itemsize * int(self.offset), strides)
+        # Checked with Python's integers, as NumPy's can overflow.
+        start, *strides = (dtype.itemsize * int(count) for count in (self.offset, *self.strides))
+        last = start + sum((n - 1) * stride for n, stride in zip(self.shape, strides, strict=True))
+        if min([start, *strides]) < 0 or last + dtype.itemsize > len(content):
+            raise ValueError
+        return np.ndarray(self.shape, dtype, content, start, strides)
 
 
 def _placeholder() -> type:
@@ -81,11 +87,17 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: Any) -> _Storage:
         _, kind, key, *_ = pid
-        return self.storages.setdefault(key, _Storage(np.dtype(_STORAGES[kind])))
+        return self.storages.setdefault(key, _Storage(kind))
+
+
+def _require_small(size: int) -> None:
+    if size > _MOST_GIGABYTES << 30:
+        raise InputError(f"would unpack to over {_MOST_GIGABYTES} GiB, which no such model does.")
 
 
 def _read_zip(file: BinaryIO) -> Any:
     with zipfile.ZipFile(file) as archive:
+        _require_small(sum(member.file_size for member in archive.infolist()))
         folder = archive.namelist()[0].partition("/")[0]
         reader = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")))
         saved = reader.load()
@@ -102,7 +114,7 @@ def _read_older(file: BinaryIO) -> Any:
     saved = (reader := _Unpickler(file)).load()
     for key in _Unpickler(file).load():
         storage = reader.storages[key]
-        length = int.from_bytes(file.read(8), "little") * storage.dtype.itemsize
+        length = int.from_bytes(file.read(8), "little") * _STORAGES[storage.kind].itemsize
         storage.content = file.read(length)
         if len(storage.content) < length:
             raise EOFError
@@ -124,6 +136,10 @@ def read_checkpoint(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                 for name, value in state.items()
                 if isinstance(value, _Tensor)
             }
+            # Views may repeat a few bytes without end.
+            _require_small(sum(4 * tensor.size for tensor in tensors.values()))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
         except Exception:  # Unpickling bad bytes can raise nearly anything.
             raise InputError(
                 f"{path}: is not a PyTorch checkpoint, or is incomplete. Download or copy it again."

@@ -78,7 +78,7 @@ def read_config(path: Path, depth: int = 0) -> dict[str, Any]:
     """A config file's values, over those of the files that it names in `_base_`."""
     if not path.is_file():
         raise InputError(f"the config {path} does not exist.")
-    own = parse_config(path.read_text(encoding="utf-8", errors="replace"))
+    own = parse_config(path.read_text(encoding="utf-8-sig", errors="replace"))
     bases, inherited = own.pop("_base_", []), {}
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str) or depth == _DEEPEST_BASE:

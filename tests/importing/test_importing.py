@@ -126,6 +126,34 @@ def test_a_checkpoint_that_tries_to_run_code_runs_none(stored, tmp_path, protoco
     assert not mark.exists()
 
 
+def with_one_tensor(path, shape, storage_state=b"", stride=0):
+    """A checkpoint whose tensor repeats one number. The pickle may then alter its storage."""
+    head = b"(S'state_dict'\n(S'a'\nctorch._utils\n_rebuild_tensor_v2\n("
+    storage = b"(S'storage'\nctorch\nFloatStorage\nS'0'\ntQ" + storage_state
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(
+            "a/data.pkl", head + storage + b"I0\n(I%d\nt(I%d\nttRdd." % (shape, stride)
+        )
+        archive.writestr("a/data/0", np.float32([1.5, 0]).tobytes())
+    return path
+
+
+def test_a_checkpoint_chooses_neither_pointers_nor_endless_tensors(tmp_path):
+    assert read_checkpoint(with_one_tensor(tmp_path / "a", 2))[0]["a"].tolist() == [1.5, 1.5]
+    with pytest.raises(InputError, match="not a PyTorch checkpoint"):
+        read_checkpoint(with_one_tensor(tmp_path / "a", 2, b"(S'kind'\nS'O'\ndb"))
+    with pytest.raises(InputError, match="not a PyTorch checkpoint"):
+        read_checkpoint(with_one_tensor(tmp_path / "a", 5, stride=1 << 60))  # It wraps round to 0.
+    with pytest.raises(InputError, match="over 4 GiB"):
+        read_checkpoint(with_one_tensor(tmp_path / "a", 1 << 31))
+    with zipfile.ZipFile(tmp_path / "a", "w") as archive:
+        archive.writestr("a/data/1", "")
+        archive.getinfo("a/data/1").file_size = 5 << 30
+        archive.writestr("a/data.pkl", b"")
+    with pytest.raises(InputError, match="over 4 GiB"):
+        read_checkpoint(tmp_path / "a")
+
+
 def test_a_config_is_read_and_never_run(saved, tmp_path):
     tensors, meta, text = saved[RTMDET]
     call = f"open({str(tmp_path / 'ran')!r}, 'w')"
