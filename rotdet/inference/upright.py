@@ -18,6 +18,7 @@ from rotdet.inference.detector import SCORING_MIN_SCORE, Detector
 from rotdet.labels.reading import PathLike, read_dataset
 from rotdet.labels.summary import say_problems
 from rotdet.labels.upright import marked_upright
+from rotdet.settings.class_lists import named_labels
 
 _NMS_IOU = 0.7  # A crowded object's own box must outlive its neighbours'.
 _LEAST_FIT = 0.3  # The IoU of a label with the upright box around a detection of its object.
@@ -73,7 +74,7 @@ def rotate_labels(
     """The data with a rotated box for each upright label, which `rotdet.convert` can write.
 
     The new box touches all four sides of the old. Order, classes, flags and rotated labels stay as
-    they are, and so does a label in which the model sees nothing.
+    they are, as do labels in which the model sees nothing, and its `augment.keep_upright` classes.
 
     Args:
         data: What `read_dataset` takes, or what it returns.
@@ -86,7 +87,8 @@ def rotate_labels(
         data = read_dataset(data, data_format)
         say_problems(data)
     require_pixels(data.samples)
-    new = {sample: marked_upright(sample) for sample in data.samples}
+    kept = named_labels(detector.run.settings.augment.keep_upright, data.classes)
+    new = {sample: marked_upright(sample, kept) for sample in data.samples}
     wanted = [sample for sample in new if new[sample].objects.upright.any()]
     if not wanted:
         raise InputError(f"{data.path}: has no upright labels, so there are none to rotate.")

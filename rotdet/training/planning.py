@@ -17,6 +17,7 @@ from rotdet.labels.fronts import require_fronts
 from rotdet.labels.reading import read_dataset
 from rotdet.labels.upright import marked_upright
 from rotdet.settings.asked import Asked, without_code
+from rotdet.settings.class_lists import named_labels
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.resolving import resolve
 from rotdet.settings.schema import CLASS_KEYS, DataSettings, named_classes
@@ -114,7 +115,8 @@ def split_data(run: Run, dataset: Dataset) -> Split:
     origin, pool = next(c for c in choices.items() if any(not s.ignore.all() for s in c[1]))
     validation = _selection(pool, run.sizing, data.validation_megapixels)
     if data.angles == "learn":
-        train, validation = ([*map(marked_upright, part)] for part in (train, validation))
+        kept = named_labels(run.settings.augment.keep_upright, run.classes)
+        train, validation = ([marked_upright(s, kept) for s in one] for one in (train, validation))
     return Split(train, validation, origin)
 
 

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from rotdet import geometry
 from rotdet.data.objects import Objects
-from rotdet.data.records import Sample, class_key
+from rotdet.data.records import Sample
 from rotdet.detectors.head_output import Batch
 from rotdet.detectors.upright_labels import with_rotated_targets
 from rotdet.errors import InputError
@@ -27,10 +27,10 @@ from rotdet.models.pretrained import find_weights
 from rotdet.pipeline.augment import Augmentation
 from rotdet.settings.asked import without_code
 from rotdet.settings.building import Functions, build_network, random_variables
+from rotdet.settings.class_lists import named_labels
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
 from rotdet.settings.resolving import resolve
-from rotdet.settings.schema import named_classes
 from rotdet.training import planning
 from rotdet.training.feeding import device_batches
 from rotdet.training.fine_tuning import transferred
@@ -110,8 +110,7 @@ class TrainableDetector:
         data, train, augment = self.settings.data, self.settings.train, self.settings.augment
         changes, samples = dataclasses.asdict(augment), self._samples
         for key in ("keep_colour", "keep_upright"):
-            named = set(map(class_key, named_classes(changes[key])))
-            changes[key] = [i for i, c in enumerate(self.run.classes) if class_key(c) in named]
+            changes[key] = named_labels(changes[key], self.run.classes)
         if self.settings.model.options.get("heading"):
             samples = with_true_fronts(samples)
         if data.learn_ignored:

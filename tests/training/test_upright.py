@@ -1,5 +1,6 @@
 """data.angles=learn, from the settings that it chooses to the labels that its model makes."""
 
+import copy
 import dataclasses
 import functools
 
@@ -15,6 +16,7 @@ from rotdet.inference.upright import as_labelled
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
 from rotdet.settings.resolving import resolve
+from rotdet.training import planning
 from rotdet.training.validation import Validation
 from tests.support import SMALLEST, detections, polygon_iou, rectangle, sample
 
@@ -111,6 +113,21 @@ def test_convert_rotates_upright_labels_one_for_one(trained, tmp_path, cli):
     assert made.samples[0].objects.upright[-1]
     with pytest.raises(InputError, match="has no upright labels"):
         rotdet.rotate_labels(write_scenes(tmp_path / "rotated", {"train": 1}), trained)
+
+
+def test_round_classes_keep_their_labels_in_training_and_in_conversion(trained, detector, tmp_path):
+    data = upright_copy(trained / "scenes", "val", tmp_path / "upright")
+    settings = [f"data.path={data}", "data.train_split=val", LEARN, "augment.keep_upright=Court"]
+    asked, dataset = planning.read_data(asked_in(rotdet.load_config("default", settings)))
+    run, court = planning.plan_run(asked, dataset, Hardware()), dataset.classes.index("court")
+    for one in planning.split_data(run, dataset).train:
+        assert np.array_equal(one.objects.upright, one.labels != court)
+    model = copy.copy(detector)
+    changed = detector.run.settings.changed({"augment.keep_upright": "Court"})
+    model.run = dataclasses.replace(detector.run, settings=changed)
+    given, made = (d.samples[0] for d in (dataset, rotdet.rotate_labels(dataset, model)))
+    same = (given.corners == made.corners).all(axis=(1, 2))
+    assert same.any() and np.array_equal(same, given.labels == court)
 
 
 def test_the_loss_tells_upright_labels_from_rotated_ones_in_the_same_files(
