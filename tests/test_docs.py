@@ -53,6 +53,8 @@ def stage(tmp_path, trained, monkeypatch):
         shutil.move(archive.extract("1.x-rtmdet.pth"), "rotated_rtmdet_tiny-3x-dota-9d821076.pth")
     text = {"train/IMG_1.gt": "0 0 5 5 40 10 0.1", "train/IMG_1.JPG": (64, 64)}
     write_tree(tmp_path / "MSRA-TD500", text)
+    boxes = {"images/a.png": (64, 64), "labels/a.txt": "0 0.5 0.5 0.5 0.25"}
+    write_tree(tmp_path / "upright-data", boxes)
     with writing_video(tmp_path / "flight.mp4", 25) as add:
         add(np.asarray(Image.open("harbour.jpg")))
     write_map_data(tmp_path / "harbour")
