@@ -93,6 +93,8 @@ def padded(sizing: Sizing, pixels: RGB, square: bool, shape: Sequence[int] | Non
     """`pixels` at the top left of `shape`, or of one of a few shapes: fewer still if `square`."""
     height, width, _ = pixels.shape
     shapes = [(side, side) for side in _sides(sizing)] if square else _shapes(sizing)
+    if sizing.is_snug(height, width) and not square:
+        shapes = [(_rounded_up(height), _rounded_up(width))]
     shape = shape or _holding(shapes, height, width)
     assert shape, "`plan_views` cuts what no shape holds."
     canvas = np.zeros((*shape, 3), np.uint8)
