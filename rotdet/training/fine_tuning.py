@@ -34,7 +34,7 @@ def _carry_classes(
 
 
 def transferred(fresh: Mapping[str, np.ndarray], model: str, classes: Sequence[str]) -> Variables:
-    """The variables of the trained `model`. Outputs that it lacks keep their `fresh` values."""
+    """The variables of the trained `model`. Outputs, or a heading, that it lacks stay `fresh`."""
     run, weights = open_model(model)
     variables = {}
     for name, start in fresh.items():
@@ -42,7 +42,7 @@ def transferred(fresh: Mapping[str, np.ndarray], model: str, classes: Sequence[s
         if trained is not None and re.search("/(classes|head|second_look)/output/", name):
             trained = _carry_classes(name, start, trained, classes, run.classes)
         if trained is None or trained.shape != start.shape:
-            if "/output/" not in name:
+            if not re.search("/(output|close_look)/", name):
                 raise InputError(
                     f"{model}: has no {name} that fits this run's network. "
                     "Leave the model's settings as they were when it was trained."
