@@ -1,5 +1,6 @@
 """R3Det: RetinaNet, then stages that refine each cell's best box (arXiv:1908.05612)."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.loss_types import LOSSES
 from rotdet.detectors.network import DetectorType, Facts, Images
 from rotdet.errors import InputError
+from rotdet.geometry.boxes import wrap_angle
+from rotdet.geometry.conventions import CONVENTIONS
 from rotdet.models.heads import DenseHead
 from rotdet.models.refinement import FORMS, FeatureRefinement
 from rotdet.options import Option
@@ -26,6 +29,13 @@ def _best_boxes(output: HeadOutput, cells: int, joint: bool) -> Float[Array, "ba
     boxes = output.at(best).boxes(with_gradient=joint)
     # Offsets are divided by an anchor's sides, so those must not vanish.
     return jnp.maximum(boxes, jnp.array([-jnp.inf, -jnp.inf, 1, 1, -jnp.inf]))
+
+
+def _written(boxes: Array, convention: str) -> Array:
+    """`geometry.to_convention` for those with a long edge, in operations that can be exported."""
+    boxes = geometry.to_le90(boxes)
+    theta = wrap_angle(boxes[..., 4:], CONVENTIONS[convention].start, math.pi)
+    return jnp.concatenate([boxes[..., :4], theta], axis=-1)
 
 
 class R3Det(retinanet.RetinaNet):
@@ -51,7 +61,7 @@ class R3Det(retinanet.RetinaNet):
         for number in range(1, self.refinements + 1):
             boxes = _best_boxes(heads[-1], sum(counts), self.joint_boxes)
             if self.refined_convention:
-                boxes = geometry.to_convention(boxes, self.refined_convention)
+                boxes = _written(boxes, self.refined_convention)
             points = boxes[..., None, :2]
             if self.sample_corners:
                 points = jnp.concatenate([points, geometry.to_corners(boxes)], axis=-2)

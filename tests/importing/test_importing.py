@@ -17,6 +17,7 @@ from rotdet.detectors.rtmdet import SoftLabelOutput
 from rotdet.importing.checkpoint import read_checkpoint
 from rotdet.importing.config_text import parse_config, read_config
 from rotdet.importing.converting import convert_checkpoint
+from rotdet.inference.export_forms import Form, as_onnx
 from rotdet.pipeline.padding import stack_examples
 from rotdet.training.fine_tuning import transferred
 from rotdet.workdir import open_model
@@ -90,6 +91,12 @@ def test_fine_tuning_keeps_each_levels_outputs_for_known_classes(rtmdet):
     name = "params/head/classes/output/level2/bias"
     carried = transferred({name: np.zeros(2, np.float32)}, os.fspath(rtmdet), ["truck", "pad"])
     assert carried[name].tolist() == [trained.variables[name][2], 0]
+
+
+@pytest.mark.parametrize("name", [R3DET, RTMDET])
+def test_onnx_has_every_operation_of_an_imported_model(name, saved):
+    run, weights = convert_checkpoint(*saved[name][:2])
+    assert as_onnx(Form(run, weights.variables, (64, 64), 1, False, 0.3, 0.3))
 
 
 def test_turned_anchors_are_the_same_rectangles():
