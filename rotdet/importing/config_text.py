@@ -79,7 +79,7 @@ def read_config(path: Path, depth: int = 0) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"the config {path} does not exist.")
     own = parse_config(path.read_text(encoding="utf-8-sig", errors="replace"))
-    bases, inherited = own.pop("_base_", []), {}
+    bases, inherited = own.pop("_base_", []), dict[str, Any]()
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str) or depth == _DEEPEST_BASE:
             raise InputError(f"the _base_ of {path} is not a list of other files.")

@@ -17,8 +17,10 @@ class _Outputs(nn.Module):
 
     @nn.compact
     def __call__(self, maps: list[Array]) -> list[Array]:
-        start = {"kernel_init": _SMALL, "bias_init": nn.initializers.constant(self.bias)}
-        return [Conv(self.features, 1, **start, name=f"level{i}")(x) for i, x in enumerate(maps)]
+        start = _SMALL, nn.initializers.constant(self.bias)
+        return [
+            Conv(self.features, 1, 1, True, *start, name=f"level{i}")(x) for i, x in enumerate(maps)
+        ]
 
 
 class _Tower(nn.Module):
