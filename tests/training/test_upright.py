@@ -79,14 +79,18 @@ def test_only_detections_on_upright_labels_are_scored_by_the_boxes_around_them()
     assert scored.corners == pytest.approx(labelled.corners)
 
 
-def test_a_good_model_validates_well_on_upright_labels(trained, detector, tmp_path):
+def test_a_good_model_validates_and_scores_well_on_upright_labels(trained, detector, tmp_path):
     dataset = rotdet.read_dataset(upright_copy(trained / "scenes", "val", tmp_path / "upright"))
     samples = dataset.with_classes(detector.classes).samples
 
     def ap75(angles):
         settings = detector.run.settings.changed({"data.angles": angles})
-        run = dataclasses.replace(detector.run, settings=settings)
-        return Validation(run, samples, "area")(detector.variables).scores["AP75"]
+        model = copy.copy(detector)
+        model.run = dataclasses.replace(detector.run, settings=settings)
+        score = Validation(model.run, samples, "area")(detector.variables).scores["AP75"]
+        report = rotdet.evaluate(dataset, model, split="val", protocol="area")
+        assert report.scores["75"] == pytest.approx(score, abs=0.01)
+        return score
 
     assert ap75("learn") > 0.5 > 0.25 > ap75("given")
 
