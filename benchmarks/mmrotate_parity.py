@@ -40,7 +40,7 @@ from rotdet.training.state import divided
 from rotdet.training.trainable import TrainableDetector
 
 # Four that fill a view, one that is enlarged to fill it, and one that must be padded.
-TEST_SIZES = [(VIEW, VIEW)] * 4 + [(200, 200), (VIEW, 150)]
+TEST_SIZES = [(VIEW, VIEW)] * 4 + [(200, 200), (VIEW, 110)]
 # With these, the two train alike.
 TRAINING = {"retinanet": {}, "rtmdet": {"model.frozen_norms": False, "model.frozen_stages": 0}}
 
@@ -92,14 +92,17 @@ def in_our_order(theirs: np.ndarray, anchors: int) -> np.ndarray:
     )
 
 
-def raw_gap(detector: Any, theirs: Any, image: np.ndarray, name: str) -> float:
-    """The largest difference in any output of any head."""
+def raw_gap(detector: Any, theirs: Any, image: np.ndarray, name: str) -> str:
+    """The largest difference in any output of any head.
+
+    R3Det refines each cell's best anchor. If rounding decides that, its level is left out.
+    """
 
     def outputs(variables: Any) -> Any:
         heads = detector.head_outputs(variables, image[None])
         return [(head.logits[0], head.outputs[0], head.strides) for head in heads]
 
-    gaps = []
+    gaps, compared, note = [], slice(None), ""
     for number, (logits, boxes, strides) in enumerate(jax.jit(outputs)(detector.variables)):
         anchors = len(logits) // len(theirs[f"logits{number}"])
         expected = in_our_order(theirs[f"boxes{number}"], anchors)
@@ -109,9 +112,14 @@ def raw_gap(detector: Any, theirs: Any, image: np.ndarray, name: str) -> float:
             expected = np.c_[np.log(expected) if logarithms else expected, theirs["angles0"]]
         elif "retinanet-le135" in name:  # Its angles are in half turns.
             boxes = boxes / np.array([1, 1, 1, 1, math.pi])
-        gaps.append(np.abs(boxes - expected).max())
-        gaps.append(np.abs(logits - in_our_order(theirs[f"logits{number}"], anchors)).max())
-    return float(max(gaps))
+        both = np.stack([logits, in_our_order(theirs[f"logits{number}"], anchors)])
+        gaps += [np.abs(gap[compared]).max() for gap in (boxes - expected, both[0] - both[1])]
+        if "r3det" in name and number == 0:
+            best = both.max(axis=-1).reshape(2, -1, anchors).argmax(axis=-1)
+            strides, tied = np.asarray(strides)[::anchors], best[0] != best[1]
+            compared = ~np.isin(strides, strides[tied])
+            note = f", but for {tied.sum()} tie" if tied.any() else ""
+    return f"{max(gaps):.1e}{note}"
 
 
 def corner_gaps(found: Any, rows: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, int]:
@@ -137,7 +145,7 @@ def compare_predictions(name: str, folder: Path, theirs: Any) -> None:
         corner_gaps(ours, theirs[f"found{number}"], size)
         for number, (ours, size) in enumerate(zip(found, TEST_SIZES, strict=True))
     ]
-    cells = [name, f"{raw:.1e}"]
+    cells = [name, raw]
     for part in (results[:-1], results[-1:]):
         gaps = np.concatenate([own for own, _ in part])
         same = gaps[gaps <= 0.1]
@@ -198,7 +206,7 @@ def write_for_tests(arguments: argparse.Namespace) -> None:
     folder, names = arguments.folder / "seeded", [name for name in CASES if "seeded" in name]
     if not folder.exists():
         scenes = write_scenes(folder / "scenes", {"train": 4, "test": 2})
-        write_crops(scenes, folder, {"train": [(CROP, CROP)] * 2, "test": [(SEEDED_VIEW, 96)]})
+        write_crops(scenes, folder, {"train": [(CROP, CROP)] * 2, "test": [(SEEDED_VIEW, 50)]})
     ask_mmrotate(arguments, folder, names)
     with zipfile.ZipFile(arguments.for_tests, "w", zipfile.ZIP_LZMA) as archive:
         archive.write(folder / "test/0.png", "image.png")

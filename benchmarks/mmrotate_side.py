@@ -217,7 +217,7 @@ def make(name: str, folder: Path, classes: list[str], seeded: bool) -> None:
 
 def raw_outputs(model: Any, config: Any, image: np.ndarray) -> dict[str, np.ndarray]:
     """Each head's outputs as (cells, channels), with the levels one after another."""
-    found = {}
+    found, image = {}, mmcv.impad_to_multiple(image, 32)
 
     def keep(number: int, head: Any, maps: Any) -> Any:
         outputs = type(head).forward(head, maps)
@@ -260,6 +260,7 @@ def training_step(model: Any, paths: list[Path], classes: list[str]) -> dict[str
     found, matches = {}, []
     for number, path in enumerate(paths):
         image, quads, labels = read_example(path, classes)
+        image = mmcv.impad_to_multiple(image, 32)
         boxes = QuadriBoxes(torch.tensor(quads)).convert_to("rbox")
         found[f"objects{number}"] = np.c_[boxes.tensor, labels]
         sample = DetDataSample(metainfo={"img_shape": image.shape[:2]})

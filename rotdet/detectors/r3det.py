@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 
 from rotdet import geometry
 from rotdet.detectors import retinanet
-from rotdet.detectors.head_output import Batch, HeadOutput
+from rotdet.detectors.head_output import HeadOutput
 from rotdet.detectors.loss_types import LOSSES
-from rotdet.detectors.network import DetectorType, Facts, Images
+from rotdet.detectors.network import DetectorType, Facts
 from rotdet.errors import InputError
 from rotdet.geometry.boxes import wrap_angle
 from rotdet.geometry.conventions import CONVENTIONS
@@ -49,9 +49,9 @@ class R3Det(retinanet.RetinaNet):
     first_loss_weight: float
     first_loss_options: Mapping[str, Any]
 
-    @nn.compact
-    def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
-        pyramid, first = self.pyramid(images, targets), self.regression
+    @nn.nowrap
+    def heads(self, pyramid: list[Array]) -> list[HeadOutput]:
+        first = self.regression
         if self.first_loss:
             first = LOSSES[self.first_loss].regression(
                 self.first_loss_weight, self.first_loss_options
@@ -82,7 +82,7 @@ class R3Det(retinanet.RetinaNet):
             positive = 0.6 if number == 1 else 0.7
             rule = self.by_overlap(horizontal=False, positive=positive, negative=positive - 0.1)
             heads.append(HeadOutput(*head(maps), boxes, self.regression, rule))
-        return [*heads[:-1], self.predicting(heads[-1], images)]
+        return heads
 
 
 def _choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from rotdet.detectors.head_output import Batch, HeadOutput
 from rotdet.detectors.network import DetectorType, Facts, Images, Network
+from rotdet.models.layers import IMAGENET_MEAN
 from rotdet.options import Option
 
 PRESETS: dict[str, Any] = {
@@ -18,7 +20,8 @@ PRESETS: dict[str, Any] = {
     "augment.rotate_degrees": 180.0,
     "data.balance": False,
 }
-OPTIONS = {"centres_inside": Option(bool, False)}
+OPTIONS = {"exact_border": Option(bool, False)}
+_MOST_PADDING = 31  # Pixels. Any more of its colour is taken for part of the image.
 _PAPERS_HEAD = {
     "width": 256,
     "tower_depth": 4,
@@ -40,27 +43,42 @@ _LIGHT_HEAD = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _InsideOutput(HeadOutput):
-    size: tuple[int, int]  # The view's width and height.
+    sizes: Int[Array, "batch 2"]  # Each image's width and height.
 
     def shapes(self, rows: Int[Array, "batch *n"], labels: Int[Array, "batch *n"]) -> Array:
         boxes = super().shapes(rows, labels)
-        x, y = (jnp.clip(boxes[..., i : i + 1], 0, self.size[i] - 1) for i in (0, 1))
-        return jnp.concatenate([x, y, boxes[..., 2:]], axis=-1)
+        last = jnp.expand_dims(self.sizes, range(1, boxes.ndim - 1)) - 1
+        return jnp.concatenate([jnp.clip(boxes[..., :2], 0, last), boxes[..., 2:]], axis=-1)
+
+
+def _unpadded(images: Images, mean: tuple[float, ...]) -> tuple[Array, Int[Array, "batch 2"]]:
+    """With padding in the exact `mean` rather than the nearest bytes; and the sizes without it."""
+    padding, inside, sizes = (images == np.round(mean)).all(axis=-1), jnp.array(True), []
+    for along, across in ((2, 1), (1, 2)):
+        length = images.shape[along]
+        counts = jnp.expand_dims(jnp.arange(1, length + 1), (0, across))
+        used = ~padding.all(axis=across, keepdims=True) | (counts + _MOST_PADDING <= length)
+        size = (counts * used).max(axis=along, keepdims=True)
+        inside &= counts <= size
+        sizes.append(size[:, 0])
+    return jnp.where(inside[..., None], images, jnp.array(mean)), jnp.concatenate(sizes, axis=1)
 
 
 class RetinaNet(Network):
-    centres_inside: bool  # In prediction, a box centred outside the view moves onto its border.
-
-    @nn.nowrap
-    def predicting(self, head: HeadOutput, images: Images) -> HeadOutput:
-        if not self.centres_inside or head.regression.quads:
-            return head
-        return _InsideOutput(**vars(head), size=(images.shape[2], images.shape[1]))
+    # In prediction, padding is the exact mean, and centres outside an image move onto its border.
+    exact_border: bool
 
     @nn.compact
     def __call__(self, images: Images, targets: Batch | None = None) -> list[HeadOutput]:
-        head = self.dense_head(self.pyramid(images, targets), self.regression)
-        return [self.predicting(head, images)]
+        if not self.exact_border or targets is not None or self.regression.quads:
+            return self.heads(self.pyramid(images, targets))
+        images, sizes = _unpadded(images, getattr(self.backbone, "mean_colour", IMAGENET_MEAN))
+        *earlier, last = self.heads(self.pyramid(images, targets))
+        return [*earlier, _InsideOutput(**vars(last), sizes=sizes)]
+
+    @nn.nowrap
+    def heads(self, pyramid: list[Array]) -> list[HeadOutput]:
+        return [self.dense_head(pyramid, self.regression)]
 
 
 def choose(model: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

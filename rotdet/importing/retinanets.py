@@ -161,7 +161,7 @@ def translate(model: Section) -> Translation:
         "model.name": "retinanet",
         "model.tower_depth": first.number("stacked_convs", _COUNT, 4),
         "model.tower_norm": False,
-        "model.centres_inside": True,
+        "model.exact_border": True,
         "model.anchor_angles": () if _matches_upright_boxes(model, first, anchors) else (0,),
         "loss.box_code": "turned_deltas" if shape.proj_xy else "deltas",
     }

@@ -42,9 +42,9 @@ _ADDED_IN_5: dict[str, Any] = {
 }
 _ADDED_TO_DETECTORS_IN_5: dict[str, dict[str, Any]] = {
     "anchor_free": {"model.heading": False},
-    "retinanet": {"model.centres_inside": False},
+    "retinanet": {"model.exact_border": False},
     "r3det": {
-        "model.centres_inside": False,
+        "model.exact_border": False,
         "model.refined_convention": "",
         "model.refinement_depth": 0,
     },

@@ -58,7 +58,7 @@ def test_an_imported_model_finds_what_mmrotate_found(name, stored, tmp_path, cli
     found = detector(stored / "image.png", min_score=float(theirs["min_score0"]))
 
     rows = theirs["found0"][np.argsort(-theirs["found0"][:, 5])]
-    rows = rows[(np.abs(rows[:, :2] - (64, 48)) < (67, 51)).all(axis=1)]  # rotdet drops the others.
+    rows = rows[(np.abs(rows[:, :2] - (64, 25)) < (67, 28)).all(axis=1)]  # rotdet drops the others.
     assert len(rows) >= 8 and found.labels.tolist() == rows[:, 6].tolist()
     np.testing.assert_allclose(found.scores, rows[:, 5], atol=1e-4)
     np.testing.assert_allclose(found.boxes, geometry.to_le90(rows[:, :5]), atol=0.01)
@@ -66,9 +66,9 @@ def test_an_imported_model_finds_what_mmrotate_found(name, stored, tmp_path, cli
 
 def test_rtmdet_assigns_and_weighs_as_mmrotate_does(stored, rtmdet):
     theirs, network = np.load(stored / f"{RTMDET}.npz"), rtmdet.run.network()
-    rows, maps = theirs["objects0"], [np.zeros((1, 96 >> k, 128 >> k)) for k in (3, 4, 5)]
+    rows, maps = theirs["objects0"], [np.zeros((1, 64 >> k, 128 >> k)) for k in (3, 4, 5)]
     objects = Objects(geometry.to_corners(rows[:, :5]), labels=rows[:, 5].astype(int))
-    batch = stack_examples([objects.arrays() | {"image": np.zeros((96, 128, 3), np.uint8)}], 16)
+    batch = stack_examples([objects.arrays() | {"image": np.zeros((64, 128, 3), np.uint8)}], 16)
     strides = network.anchors.strides((3, 4, 5), maps)
     outputs = np.c_[theirs["boxes0"] / strides[:, None], theirs["angles0"]]
 
