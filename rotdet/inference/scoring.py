@@ -70,9 +70,8 @@ def score_model(
         found = list(detector.stream(samples, min_score=min_score, on_progress=update, **options))
     for line in describe_choices(found):
         console.say(line)
-    if detector.run.settings.data.angles == "learn" and any(
-        s.objects.upright.any() for s in samples
-    ):
+    upright = any(sample.objects.upright.any() for sample in samples)
+    if upright and detector.run.settings.data.angles == "learn":
         console.say("Upright labels are compared with the upright boxes around the detections.")
         found = list(map(as_labelled, found, samples))
     report = score(samples, found, detector.classes, protocol)
