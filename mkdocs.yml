@@ -9,6 +9,8 @@ nav:
   - Maps: maps.md
   - The labelling loop: labelling.md
   - Training: training.md
+  - Heading: heading.md
+  - Upright labels: upright.md
   - Pods and GPUs: pods.md
   - Scores: scores.md
   - Predicting: predicting.md
