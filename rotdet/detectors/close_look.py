@@ -81,7 +81,7 @@ class CloseLook(nn.Module):
 
     def __call__(self, images: Images, last: HeadOutput, targets: Batch | None) -> HeadOutput:
         """In training, an output of its own. In prediction, `last` with better fronts."""
-        looks = count_looks(*images.shape[1:3], last.logits.shape[1])
+        looks = count_looks(images.shape[1], images.shape[2], last.logits.shape[1])
         if targets is not None:
             count = _FEWEST_TAUGHT + looks // _LOOKS_PER_PATCH
             rows, boxes = jax.vmap(lambda objects: _shaken_labels(objects, count))(targets)
@@ -98,12 +98,13 @@ class CloseLook(nn.Module):
         codes = both.reshape(boxes.shape[0], 2, -1, CODE_SIZE).mean(axis=1)
         alike = _alike(everything, boxes).astype(jnp.float32)
         own = take_rows(codes, alike.argmax(axis=-1)) * alike.max(axis=-1, keepdims=True)
+        assert last.fronts is not None
         return dataclasses.replace(last, fronts=last.fronts + own)
 
     @nn.compact
     def _codes(self, images: Images, boxes: Float[Array, "batch n 5"]) -> Float[Array, "batch n 4"]:
         _, _, w, h, _ = jnp.unstack(placed := boxes[:, :, None, None], axis=-1)
-        along, across = _ALONG * _LENGTHS * jnp.minimum(w, _LONGEST * h), _ACROSS * _WIDTHS * h
+        along, across = _LENGTHS * jnp.minimum(w, _LONGEST * h) * _ALONG, _WIDTHS * h * _ACROSS
         points = jnp.stack(in_image(along, across, placed), axis=-1)
         grey = images.astype(jnp.float32).mean(axis=-1, keepdims=True)
         x = jax.vmap(bilinear)(grey, points).reshape(-1, _ROWS, _COLUMNS, 1)

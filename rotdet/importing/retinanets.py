@@ -128,7 +128,7 @@ def _later_heads(model: Section, strides: list[int]) -> list[tuple[Section, str,
         refinement.skip("in_channels", "feat_channels")
     for head in heads:
         head.skip("anchor_generator")  # Its anchors are the boxes of the head before it.
-    return [(head, *(name.format(i) for name in names)) for i, head in enumerate(heads)]
+    return [(head, names[0].format(i), names[1].format(i)) for i, head in enumerate(heads)]
 
 
 def _refined_convention(head: _Head) -> str:
@@ -195,8 +195,8 @@ def translate(model: Section) -> Translation:
         if module == "neck":
             convolutions = "lateral_convs" if path.startswith("lateral") else "fpn_convs"
             return Source((f"neck.{convolutions}.{number - lowest}.conv",))
-        name, (ratios, sizes), factors = heads[module]
-        tower, factors = ("cls", 1) if path.startswith("classes") else ("reg", factors)
+        name, (ratios, sizes), of_boxes = heads[module]
+        tower, factors = ("cls", 1) if path.startswith("classes") else ("reg", of_boxes)
         if "hidden" in path:
             return Source((f"{name}.{tower}_convs.{number}.conv",))
         reordered = functools.partial(_by_size, ratios=ratios, sizes=sizes, factors=factors)
