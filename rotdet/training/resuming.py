@@ -78,8 +78,12 @@ def model_step(workdir: Workdir, run: Run) -> int:
 
 def accept_changed_data(run: Run, workdir: Workdir, finished: bool) -> None:
     """Called when the labels or images differ from those of the last checkpoint."""
-    path = run.settings.data.path
-    if finished or path != workdir.read_run().settings.data.path:
+    path, saved = run.settings.data.path, workdir.read_run()
+    is_its_data = path == saved.settings.data.path or (
+        migration.may_have_other_first_corners(run.first_format)
+        and (run.trained_images, run.tuned_images) == (saved.trained_images, saved.tuned_images)
+    )
+    if finished or not is_its_data:
         raise InputError(
             f"{workdir.path}: holds a {'finished run' if finished else 'run'} on other labels or "
             f"images than those now in {path}. Choose a new --workdir to train on these; "

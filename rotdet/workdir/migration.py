@@ -10,6 +10,7 @@ from rotdet.data.records import Dataset, Sample
 from rotdet.settings.schema import SHORTHANDS, flattened, nested
 
 _FIRST_WITH_DESCRIBED_WEIGHTS = 3
+_FIRST_WITH_FRONTS = 5
 # The values with which earlier runs behave as they did: for all, and by model.name.
 _ADDED_IN_4: dict[str, Any] = {
     "data.short_side": 0,
@@ -178,6 +179,11 @@ def upgraded_position(record: dict[str, Any], checksum: int) -> dict[str, Any]:
 def may_have_bare_weights(first_format: int) -> bool:
     """Whether a run may hold weights that only its run.json describes."""
     return first_format < _FIRST_WITH_DESCRIBED_WEIGHTS
+
+
+def may_have_other_first_corners(first_format: int) -> bool:
+    """Whether the same label files may have given the run corners in another order."""
+    return first_format < _FIRST_WITH_FRONTS
 
 
 def same_function(saved: str, today: str) -> bool:

@@ -1,5 +1,7 @@
 """Workdirs of every released format must keep opening. Never regenerate one of these files."""
 
+import contextlib
+import dataclasses
 import json
 import zipfile
 
@@ -13,7 +15,7 @@ from rotdet.data.synthetic import write_scenes
 from rotdet.settings.building import abstract_variables
 from rotdet.settings.hardware import Hardware
 from rotdet.settings.loading import asked_in
-from rotdet.training.resuming import saved_run
+from rotdet.training.resuming import accept_changed_data, saved_run
 from rotdet.workdir import Workdir, open_model
 from rotdet.workdir.run import FORMAT_VERSION
 from tests.support import ROOT
@@ -40,6 +42,23 @@ def test_a_stored_workdir_predicts_as_it_did_and_resumes(version, tmp_path, caps
     scores = rotdet.train(rotdet.load_config("default", settings), folder)
     assert "Resuming from step 296" in capsys.readouterr().err
     assert open_model(folder)[1].step == 300 and scores["AP50"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("version", "images", "resumes"), [(4, 0, True), (4, 1, False), (5, 0, False)]
+)
+def test_labels_that_now_start_at_another_corner_do_not_strand_a_moved_run(
+    version, images, resumes, tmp_path
+):
+    zipfile.ZipFile(ROOT / f"tests/stored/format{version}.zip").extractall(tmp_path)
+    saved = (workdir := Workdir(tmp_path)).read_run()
+    moved = dataclasses.replace(
+        saved,
+        settings=saved.settings.changed({"data.path": "elsewhere"}),
+        trained_images=saved.trained_images + ["another"] * images,
+    )
+    with contextlib.nullcontext() if resumes else pytest.raises(InputError, match="other labels"):
+        accept_changed_data(moved, workdir, finished=False)
 
 
 # The stored run has a digest of this very text.
