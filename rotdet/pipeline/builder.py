@@ -68,7 +68,7 @@ class RotatedObjects(tfds.core.dataset_builder.ShardBasedBuilder):
     It writes its own shards: past 1 GB, tfds's usual builder spills to disk through TensorFlow.
     """
 
-    VERSION = tfds.core.Version("2.0.0")
+    VERSION = tfds.core.Version("2.1.0")
 
     def __init__(
         self,
