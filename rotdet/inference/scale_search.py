@@ -24,6 +24,7 @@ _FINEST, _COARSEST = 4, 1 / 16  # Multiples of the usual scale.
 _MARGIN = 0.05  # By how much another scale must beat the usual one.
 _SAME_OBJECT_IOU = 0.4
 _SURE = 0.7
+_CERTAIN = 0.85  # A confidence that pieces of large objects seldom reach.
 _USUALLY_LOST = 0.2  # The share of detections that changes between two good scales.
 _SMALL_DIAGONAL = 80  # Pixels. At half the scale, a smaller object is easily missed.
 _PLAINLY_BETTER = 0.25  # A rise in confidence that needs no other evidence.
@@ -110,6 +111,12 @@ def _confidence(scores: np.ndarray) -> float:
     return np.sum(scores**3) / _weight(scores)
 
 
+def _rise(coarse: _Trial, fine: _Trial) -> float:
+    """How much more confident the model is at the finer scale, on the ground that both saw."""
+    before, after = coarse.scores[fine.saw(coarse.boxes)], fine.scores[coarse.saw(fine.boxes)]
+    return _confidence(after) - _confidence(before)
+
+
 def _gain(coarse: _Trial, fine: _Trial, small_diagonal: float) -> float:
     """Positive if the finer scale passes two tests, on the ground that both scales saw.
 
@@ -120,8 +127,7 @@ def _gain(coarse: _Trial, fine: _Trial, small_diagonal: float) -> float:
     in_fine, in_coarse = fine.saw(coarse.boxes), coarse.saw(fine.boxes)
     old, new = coarse.boxes[in_fine], fine.boxes[in_coarse]
     before, after = coarse.scores[in_fine], fine.scores[in_coarse]
-    rise = _confidence(after) - _confidence(before)
-    if rise > _PLAINLY_BETTER:
+    if (rise := _rise(coarse, fine)) > _PLAINLY_BETTER:
         return rise
 
     def octaves_above_small(boxes: np.ndarray) -> np.ndarray:
@@ -153,6 +159,7 @@ def search_scale(
     small_diagonal = np.clip(_SMALL_DIAGONAL, 0.35 * sizing.object_size, 1.2 * sizing.object_size)
     spots = _spots(read, size)
     merits: dict[float, float] = {}
+    rises: dict[float, float] = {}  # In confidence, since the coarsest scale.
     coarser = None
     for scale in _scales_to_try(sizing, size):
         grid = _Grid.of(size, scale, side)
@@ -168,6 +175,10 @@ def search_scale(
         merits[scale] = (
             merits[coarser.scale] + _gain(coarser, trial, small_diagonal) if coarser else 0
         )
+        rises[scale] = rises[coarser.scale] + _rise(coarser, trial) if coarser else 0
+        if scale == usual and _confidence(scores) > _CERTAIN:
+            # A coarse scale may take crowds for objects, whose members then look like pieces.
+            merits = {s: merit for s, merit in merits.items() if rises[s] > rises[usual] - _MARGIN}
         if scale >= usual and merits[scale] < max(merits.values()) - _MARGIN:
             break
         coarser = trial
