@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rotdet import geometry
 from rotdet.arrays import computed_once
 from rotdet.geometry.dispatch import by_platform
+from rotdet.geometry.inscribed import around
 
 BACKGROUND = -1
 IGNORED = -2
@@ -35,9 +36,7 @@ class Predicted(NamedTuple):
 
 def upright(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 5"]:
     """The horizontal box around each box."""
-    cx, cy, w, h, theta = jnp.unstack(boxes, axis=-1)
-    cos, sin = jnp.abs(jnp.cos(theta)), jnp.abs(jnp.sin(theta))
-    return jnp.stack([cx, cy, w * cos + h * sin, w * sin + h * cos, 0 * theta], axis=-1)
+    return around(jnp.asarray(boxes), 0.0)
 
 
 def _upright_intersection(a: Array, b: Array) -> Array:

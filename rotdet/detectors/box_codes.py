@@ -26,7 +26,8 @@ def decode_deltas(deltas: Float[Array, "*batch 5"], anchors: Float[Array, "*batc
     return jnp.stack(boxes, axis=-1)
 
 
-def _moved(x: Array, y: Array, along: Array, across: Array, theta: Array) -> list[Array]:
+def moved(x: Array, y: Array, along: Array, across: Array, theta: Array) -> list[Array]:
+    """The x and y of a point after a step in axes that are turned by `theta`."""
     cos, sin = jnp.cos(theta), jnp.sin(theta)
     return [x + along * cos - across * sin, y + along * sin + across * cos]
 
@@ -36,7 +37,7 @@ def decode_turned_deltas(
 ) -> Array:
     """`decode_deltas`, with the offsets along and across the anchor rather than the image."""
     xa, ya, wa, ha, theta_a = unpack(anchors)
-    centre = _moved(xa, ya, wa * deltas[..., 0], ha * deltas[..., 1], theta_a)
+    centre = moved(xa, ya, wa * deltas[..., 0], ha * deltas[..., 1], theta_a)
     return jnp.concatenate([jnp.stack(centre, -1), decode_deltas(deltas, anchors)[..., 2:]], -1)
 
 
@@ -50,7 +51,7 @@ def decode_distances(
     left, top, right, bottom = jnp.unstack(distances, axis=-1)
     xa, ya, wa, ha, theta_a = unpack(anchors)
     theta = theta_a + outputs[..., 4]
-    centre = _moved(xa, ya, wa * (right - left) / 2, ha * (bottom - top) / 2, theta)
+    centre = moved(xa, ya, wa * (right - left) / 2, ha * (bottom - top) / 2, theta)
     sides = [jnp.maximum(side, MIN_SIDE) for side in (wa * (left + right), ha * (top + bottom))]
     return jnp.stack([*centre, *sides, theta], axis=-1)
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from rotdet import geometry
 from rotdet.detectors.assignment import BACKGROUND, IGNORED, Predicted
+from rotdet.detectors.box_codes import moved
 from rotdet.detectors.fronts import CODE_SIZE, turned
 from rotdet.detectors.head_output import Batch, HeadOutput, take_rows
 from rotdet.detectors.quality import QualityOutput, mean_box, votes
@@ -33,11 +34,10 @@ _SCORE_NOISE, _BOX_NOISE = 0.5, (0.04, 0.08, 0.08, 0.09, 0.06)
 _UNSEEN = -1e4  # A logit whose score is 0.
 
 
-def in_image(along: Array, across: Array, boxes: Array) -> tuple[Array, Array]:
+def in_image(along: Array, across: Array, boxes: Array) -> list[Array]:
     """The x and y of points that lie so many pixels from each box's centre, in its own frame."""
     cx, cy, _, _, theta = jnp.unstack(boxes, axis=-1)
-    cos, sin = jnp.cos(theta), jnp.sin(theta)
-    return cx + along * cos - across * sin, cy + along * sin + across * cos
+    return moved(cx, cy, along, across, theta)
 
 
 def corrected(changes: Float[Array, "*batch 5"], boxes: Float[Array, "*batch 5"]) -> Array:
